@@ -1,0 +1,273 @@
+// Levels 2 and up: a branch-and-bound search over sets of a node's neighbours (docs/algorithm.md).
+// A warp searches one edge from one end, with its lanes across the candidates.
+//
+// The cost of an edge is unknown until it is searched. So a warp that outlasts the queue, or its budget, hands the
+// rest of its tree back as smaller tasks for the next launch. That balances the load and bounds every launch.
+
+// A frame's rows. A candidate's VARIANCE is NaN once it has left the pool.
+enum { WITH_X, WITH_Y, VARIANCE, SCORE, FACTOR, ROWS };
+// A task: follow the branches of rank RANKS[0 .. DEPTH), then take every STRIDE-th from rank RANKS[DEPTH] on.
+enum { SLOT, DEPTH, STRIDE, RANKS };
+enum { CLAIMED, HANDED_BACK, TESTS };
+
+// Covariance of the edge's ends, given the members picked so far.
+struct Ends {
+    double xx, xy, yy;
+};
+
+struct Frame {
+    Ends ends;
+    double next_key;  // of the best candidate not yet branched on
+    int first;        // no candidate before this one is in the pool
+    int left;         // candidates in the pool
+    int rank;         // of the next branch
+    int wanted_rank;  // of the next branch that belongs to this task
+    int pick;
+};
+static_assert(sizeof(Frame) <= FRAME_DOUBLES * sizeof(double), "the launcher reserves FRAME_DOUBLES per frame");
+
+// One more member, and what conditioning on it does.
+struct Step {
+    Ends ends;
+    double inverse, slope_x, slope_y;
+    bool defined;
+};
+
+struct EdgeSearch {
+    const double* __restrict__ matrix;
+    int64 p;
+    const int* __restrict__ candidates;
+    const double* __restrict__ weights;
+    int degree, width, level;
+    double* rows;
+    Frame* frames;
+    double* limit;
+    bool* undefined;
+    double* best_with;  // null when the first hit is enough
+    int work;
+    uint64 tests;
+
+    __device__ double* row(int depth, int kind) const { return rows + (int64)(depth * ROWS + kind) * width; }
+
+    __device__ double conditioned(int depth, const double* __restrict__ of_j, int j, int k) const {
+        double covariance = of_j[candidates[k]];
+        const double* factor = row(0, FACTOR);
+        for (int member = 0; member < depth; ++member, factor += ROWS * width) covariance -= factor[j] * factor[k];
+        return covariance;
+    }
+
+    __device__ Step step(int depth, const Ends& ends, int j) const {
+        const double a = row(depth, WITH_X)[j], b = row(depth, WITH_Y)[j], variance = row(depth, VARIANCE)[j];
+        Step next;
+        next.inverse = 1 / variance;
+        next.slope_x = a * next.inverse;
+        next.slope_y = b * next.inverse;
+        next.ends = {ends.xx - a * next.slope_x, ends.xy - a * next.slope_y, ends.yy - b * next.slope_y};
+        next.defined = variance > MIN_VARIANCE && next.ends.xx > MIN_VARIANCE && next.ends.yy > MIN_VARIANCE;
+        if (!next.defined) *undefined = true;
+        return next;
+    }
+
+    // Bounds how far each candidate can move the covariance of the ends towards zero.
+    __device__ void score(int depth, const Frame& frame) const {
+        const double *a = row(depth, WITH_X), *b = row(depth, WITH_Y), *v = row(depth, VARIANCE);
+        // Any balance gives a valid bound, so float is enough for it.
+        float reach_x = 1e-15f, reach_y = 1e-15f;
+        for (int k = frame.first + lane_index(); k < degree; k += WARP) {
+            if (!(v[k] > 0)) continue;
+            reach_x += (float)(a[k] * a[k] * weights[k]);
+            reach_y += (float)(b[k] * b[k] * weights[k]);
+        }
+        const double balance = sqrtf(warp_sum(reach_x) / warp_sum(reach_y));
+        const double signed_balance = copysign(balance, frame.ends.xy), scale = 1 / balance;
+        for (int k = frame.first + lane_index(); k < degree; k += WARP) {
+            const double joint = a[k] + signed_balance * b[k];
+            // The low bits hold the index, so that keys differ and ties go to the first candidate.
+            const int64 key = __double_as_longlong(joint * joint * weights[k] * scale + 1e-200) | INDEX_MASK;
+            row(depth, SCORE)[k] = v[k] == v[k] ? __longlong_as_double(key - k) : -1;
+        }
+        __syncwarp();
+    }
+
+    __device__ double best_key_below(int depth, int first, double ceiling) const {
+        double best = -1;
+        for (int k = first + lane_index(); k < degree; k += WARP) {
+            const double key = row(depth, SCORE)[k];
+            if (key < ceiling && key > best) best = key;
+        }
+        return warp_max(best);
+    }
+
+    __device__ void record(int j, int k, double r) const {
+        atomic_lower(limit, r + CORRELATION_TIE);
+        for (int depth = 0; depth < level - 2; ++depth) atomic_lower(best_with + frames[depth].pick, r);
+        atomic_lower(best_with + j, r);
+        atomic_lower(best_with + k, r);
+    }
+
+    // Picks the last two members in every way that the bound leaves open.
+    __device__ void test_pairs(const Frame& frame, double need) {
+        const int depth = level - 2, lane = lane_index();
+        const double *with_x = row(depth, WITH_X), *with_y = row(depth, WITH_Y), *variances = row(depth, VARIANCE);
+        const double* scores = row(depth, SCORE);
+        // One of the two must cover half the need. If most can, the plain triangle of all pairs is less work.
+        bool triangle = true;
+        if (need > 0) {
+            int heavy = 0;
+            for (int start = frame.first; start < degree; start += WARP)
+                heavy += __popc(__ballot_sync(ALL_LANES, start + lane < degree && scores[start + lane] >= need / 2));
+            if (heavy == 0) return;
+            triangle = 2 * heavy > frame.left;
+        }
+        int left = frame.left;
+        for (int start = frame.first; start < degree; start += WARP) {
+            const int mine = start + lane;
+            const bool take = mine < degree && (triangle ? variances[mine] == variances[mine] : scores[mine] >= need / 2);
+            const double tau = warp_read(limit);
+            if (tau < 0) return;
+            for (unsigned chosen = __ballot_sync(ALL_LANES, take); chosen && left > 1; chosen &= chosen - 1) {
+                const int j = start + __ffs(chosen) - 1, first = triangle ? j + 1 : frame.first;
+                tests += --left;
+                work += (degree - first) / WARP + 1;
+                const Step next = step(depth, frame.ends, j);
+                if (!next.defined) continue;
+                const double* of_j = matrix + candidates[j] * p;
+                bool found = false;
+                for (int k = first + lane; k < degree; k += WARP) {
+                    const double shared = conditioned(depth, of_j, j, k);
+                    const double a = with_x[k] - next.slope_x * shared, b = with_y[k] - next.slope_y * shared;
+                    const double v = variances[k] - shared * shared * next.inverse;
+                    // The covariance after the last member, times v, which spares the division.
+                    const double xx = next.ends.xx * v - a * a, yy = next.ends.yy * v - b * b;
+                    const double xy = next.ends.xy * v - a * b;
+                    const bool close = xy * xy <= tau * tau * xx * yy;
+                    if (k == j || !(close || xx <= MIN_VARIANCE || yy <= MIN_VARIANCE)) continue;
+                    if (v <= MIN_VARIANCE || fmin(xx, yy) <= MIN_VARIANCE * v) *undefined = true;
+                    else if (close && best_with) record(j, k, fabs(xy) / sqrt(xx * yy));
+                    else found |= close;
+                }
+                if (__any_sync(ALL_LANES, found)) {
+                    if (lane == 0) *(volatile double*)limit = -1;
+                    return;
+                }
+            }
+        }
+    }
+
+    // Fills the next frame's rows with the pool conditioned on candidate j.
+    __device__ void descend(int depth, int first, int j, const Step& next) const {
+        const double* of_j = matrix + candidates[j] * p;
+        const double root = sqrt(next.inverse);
+        for (int k = first + lane_index(); k < degree; k += WARP) {
+            const double shared = conditioned(depth, of_j, j, k);
+            row(depth, FACTOR)[k] = shared * root;
+            row(depth + 1, WITH_X)[k] = row(depth, WITH_X)[k] - next.slope_x * shared;
+            row(depth + 1, WITH_Y)[k] = row(depth, WITH_Y)[k] - next.slope_y * shared;
+            row(depth + 1, VARIANCE)[k] = row(depth, VARIANCE)[k] - shared * shared * next.inverse;
+        }
+    }
+
+    // Writes the untaken branches of frames base to top as SPLIT tasks each.
+    __device__ void hand_back(int64 slot, int base, int stride, int top, int64* tasks, uint64* counters) const {
+        const int count = (top - base + 1) * SPLIT;
+        const int64 place = warp_reserve(&counters[HANDED_BACK], count);
+        for (int i = lane_index(); i < count; i += WARP) {
+            const int depth = base + i / SPLIT, old_stride = depth == base ? stride : 1;
+            int64* task = tasks + (place + i) * (RANKS + level);
+            task[SLOT] = slot;
+            task[DEPTH] = depth;
+            task[STRIDE] = min(old_stride * SPLIT, degree);
+            for (int above = 0; above < depth; ++above) task[RANKS + above] = frames[above].rank - 1;
+            task[RANKS + depth] = frames[depth].wanted_rank + i % SPLIT * old_stride;
+        }
+    }
+};
+
+// Runs the handed-back `tasks`, and then whole edges from `first_slot` on, until each warp has spent its budget.
+extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
+    const double* __restrict__ matrix, int64 p, const int64* __restrict__ indptr, const int* __restrict__ indices,
+    const int64* __restrict__ mirror, const double* __restrict__ weights, int64 level, int64 width,
+    double* limits, bool* undefined, int64 collect, const int64* __restrict__ offsets, double* best_with,
+    const int64* __restrict__ tasks, int64 n_tasks, int64 first_slot, int64 n_slots,
+    int64* handed_back, uint64* counters, double* scratch) {
+    const int lane = lane_index();
+    const int64 queue_length = n_tasks + n_slots - first_slot;
+    EdgeSearch search;
+    search.matrix = matrix, search.p = p, search.width = width, search.level = level;
+    search.rows = scratch + warp_index() * level * (ROWS * width + FRAME_DOUBLES);
+    search.frames = (Frame*)(search.rows + level * ROWS * width);
+    search.work = 0, search.tests = 0;
+
+    for (bool leaving = false; !leaving && search.work < WORK_PER_LAUNCH;) {
+        const int64 claimed = warp_reserve(&counters[CLAIMED], 1);
+        if (claimed >= queue_length) break;
+        const int64* task = claimed < n_tasks ? tasks + claimed * (RANKS + level) : nullptr;
+        const int64 slot = task ? task[SLOT] : first_slot + claimed - n_tasks, edge = min(slot, mirror[slot]);
+        const int base = task ? task[DEPTH] : 0, stride = task ? task[STRIDE] : 1;
+        const int64 x = indices[mirror[slot]], y = indices[slot], begin = indptr[x];
+        const int degree = indptr[x + 1] - begin;
+        if (degree <= level || warp_read(limits + edge) < 0) continue;
+
+        search.candidates = indices + begin, search.weights = weights + begin, search.degree = degree;
+        search.limit = limits + edge, search.undefined = undefined + edge;
+        search.best_with = collect ? best_with + offsets[slot] : nullptr;
+        for (int k = lane; k < degree; k += WARP) {
+            search.row(0, WITH_X)[k] = matrix[x * p + search.candidates[k]];
+            search.row(0, WITH_Y)[k] = matrix[y * p + search.candidates[k]];
+            search.row(0, VARIANCE)[k] = begin + k == slot ? NOT_A_NUMBER : 1;
+        }
+        const bool bounded = search.weights[0] > 0;
+        Frame frame = {{1, matrix[x * p + y], 1}, 0, 0, degree - 1, 0, task ? (int)task[RANKS] : 0, 0};
+        int depth = 0, checkpoint = search.work + WORK_PER_TASK;
+
+        for (bool entering = true;;) {
+            __syncwarp();
+            const double limit = warp_read(search.limit);
+            if (limit < 0) break;
+            const int wanted = level - depth;
+            const Ends& ends = frame.ends;
+            const double need = bounded ? fabs(ends.xy) - limit * sqrt(ends.xx * ends.yy) - BOUND_SLACK : -UNBOUNDED;
+            search.work += degree / WARP + 1;
+            if (entering && (need > 0 || wanted > 2)) search.score(depth, frame);
+            if (wanted == 2) {
+                search.test_pairs(frame, need);
+            } else {
+                const double key = entering ? search.best_key_below(depth, frame.first, UNBOUNDED) : frame.next_key;
+                frame.next_key = search.best_key_below(depth, frame.first, key);
+                entering = false;
+                if (frame.left >= wanted && key > 0 && key + (wanted - 1) * frame.next_key >= need) {
+                    const int j = INDEX_MASK - (__double_as_longlong(key) & INDEX_MASK);
+                    const bool mine = frame.rank == frame.wanted_rank;
+                    Step next = {};
+                    if (mine) next = search.step(depth, ends, j);
+                    __syncwarp();
+                    if (lane == 0) search.row(depth, VARIANCE)[j] = NOT_A_NUMBER;
+                    __syncwarp();
+                    frame.pick = j, --frame.left, ++frame.rank;
+                    if (mine) frame.wanted_rank += depth == base ? stride : 1;
+                    if (!next.defined) continue;
+                    const double* variances = search.row(depth, VARIANCE);
+                    while (frame.first < degree && variances[frame.first] != variances[frame.first]) ++frame.first;
+                    if (lane == 0) search.frames[depth] = frame;
+                    search.descend(depth, frame.first, j, next);
+                    ++depth, entering = true;
+                    frame.ends = next.ends, frame.rank = 0;
+                    frame.wanted_rank = task && depth <= base ? task[RANKS + depth] : 0;
+                    continue;
+                }
+            }
+            if (--depth < base) break;
+            __syncwarp();
+            frame = search.frames[depth], entering = false;
+            if (search.work < checkpoint) continue;
+            checkpoint = search.work + WORK_PER_TASK;
+            leaving = search.work >= WORK_PER_LAUNCH || (int64)warp_read(&counters[CLAIMED]) >= queue_length;
+            if (leaving) {
+                search.hand_back(slot, base, stride, depth, handed_back, counters);
+                break;
+            }
+        }
+        __syncwarp();
+    }
+    if (lane == 0) atomicAdd(&counters[TESTS], search.tests);
+}

@@ -1,0 +1,124 @@
+// Levels 0 and 1. With c, a, b the correlations of (x, y), (x, k), (y, k), k separates x from y when
+// (c - ab)^2 <= tau^2 (1 - a^2)(1 - b^2).
+
+#define SCAN_UNROLL 4
+
+__device__ inline bool separates(double c, double a, double b, double tau2) {
+    const double gap = c - a * b;
+    return gap * gap <= tau2 * (1 - a * a) * (1 - b * b);
+}
+
+// A warp per node: counts its neighbours, and ranks the strongest one that each lane saw. -1 fills empty places.
+extern "C" __global__ void __launch_bounds__(BLOCK) survey_rows(
+    const double* __restrict__ matrix, int64 p, double tau0, int64* degrees, int* strong, double* strong_values) {
+    const int lane = lane_index();
+    for (int64 x = warp_index(); x < p; x += warp_count()) {
+        int degree = 0, best = -1;
+        double best_value = 0;
+#pragma unroll 4
+        for (int y = lane; y < p; y += WARP) {
+            const double c = matrix[x * p + y];
+            if (y == x || fabs(c) <= tau0) continue;
+            ++degree;
+            if (fabs(c) > fabs(best_value)) best = y, best_value = c;
+        }
+        int rank = 0;
+        for (int other = 0; other < WARP; ++other) {
+            const double rival = fabs(__shfl_sync(ALL_LANES, best_value, other));
+            rank += rival > fabs(best_value) || (rival == fabs(best_value) && other < lane);
+        }
+        strong[x * WARP + rank] = best;
+        strong_values[x * WARP + rank] = best_value;
+        degree = warp_sum(degree);
+        if (lane == 0) degrees[x] = degree;
+    }
+}
+
+// The whole warp looks for any separator of x and y.
+__device__ inline bool scan_pair(
+    const double* __restrict__ matrix, int64 p, int x, int y, double strongest_of_y, double tau0, double tau,
+    uint64& tests) {
+    const double* __restrict__ row_x = matrix + x * p;
+    const double* __restrict__ row_y = matrix + y * p;
+    const double c = row_x[y];
+    // A separator needs |ab| >= (|c| - tau) / (1 - tau), which spares most reads of the row that is not in cache.
+    const double least_a = ((fabs(c) - tau) / (1 - tau) - BOUND_SLACK) / strongest_of_y;
+    for (int start = 0; start < p; start += SCAN_UNROLL * WARP) {
+        double a[SCAN_UNROLL], b[SCAN_UNROLL];
+        bool wanted[SCAN_UNROLL], found = false;
+#pragma unroll
+        for (int i = 0; i < SCAN_UNROLL; ++i) {
+            const int k = start + i * WARP + lane_index();
+            a[i] = k < p ? row_x[k] : 0;
+            wanted[i] = k < p && k != x && k != y && !(fabs(a[i]) < least_a);
+        }
+#pragma unroll
+        for (int i = 0; i < SCAN_UNROLL; ++i) b[i] = wanted[i] ? row_y[start + i * WARP + lane_index()] : 0;
+#pragma unroll
+        for (int i = 0; i < SCAN_UNROLL; ++i) {
+            tests += wanted[i];
+            found |= wanted[i] && fmax(fabs(a[i]), fabs(b[i])) > tau0 && separates(c, a[i], b[i], tau * tau);
+        }
+        if (__any_sync(ALL_LANES, found)) return true;
+    }
+    return false;
+}
+
+// A block per row x and a lane per y > x: tries the strong neighbours of both, and scans the pairs that are left.
+// counters: the edges written, and the tests run.
+extern "C" __global__ void __launch_bounds__(BLOCK) thin_rows(
+    const double* __restrict__ matrix, int64 p, int64 first_row, int64 end_row, double tau0, double tau,
+    const int* __restrict__ strong, const double* __restrict__ strong_values, int* edges, uint64* counters) {
+    const int lane = lane_index();
+    uint64 tests = 0;
+    for (int64 x = first_row + blockIdx.x; x < end_row; x += gridDim.x) {
+        for (int64 start = (x / WARP + threadIdx.x / WARP) * WARP; start < p; start += BLOCK) {
+            const int64 y = start + lane;
+            const double c = y > x && y < p ? matrix[x * p + y] : 0;
+            bool alive = fabs(c) > tau0;
+            for (int rank = 0; rank < WARP && alive; ++rank) {
+                const int k = strong[x * WARP + rank];
+                if (k < 0) break;
+                ++tests;
+                alive = k == y || !separates(c, strong_values[x * WARP + rank], matrix[k * p + y], tau * tau);
+            }
+            unsigned survivors = 0;
+            for (unsigned waiting = __ballot_sync(ALL_LANES, alive); waiting; waiting &= waiting - 1) {
+                const int bit = __ffs(waiting) - 1;
+                const int64 other = start + bit;
+                const int k = strong[other * WARP + lane];
+                const bool usable = k >= 0 && k != x;
+                tests += usable;
+                const bool found = usable && separates(
+                    matrix[x * p + other], matrix[x * p + k], strong_values[other * WARP + lane], tau * tau);
+                if (__any_sync(ALL_LANES, found)) continue;
+                if (!scan_pair(matrix, p, x, other, fabs(strong_values[other * WARP]), tau0, tau, tests))
+                    survivors |= 1u << bit;
+            }
+            if (!survivors) continue;
+            const int64 place = warp_reserve(&counters[0], __popc(survivors)) + __popc(survivors & ((1u << lane) - 1));
+            if (survivors >> lane & 1) edges[2 * place] = x, edges[2 * place + 1] = y;
+        }
+    }
+    tests = warp_sum(tests);
+    if (lane == 0) atomicAdd(&counters[1], tests);
+}
+
+// A warp per pair: the least |r(x, y | k)| within `limit` over the neighbours k of either end.
+extern "C" __global__ void __launch_bounds__(BLOCK) best_single(
+    const double* __restrict__ matrix, int64 p, const int* xs, const int* ys, int64 n_pairs, double tau0,
+    double limit, double* best) {
+    for (int64 pair = warp_index(); pair < n_pairs; pair += warp_count()) {
+        const int x = xs[pair], y = ys[pair];
+        const double c = matrix[x * p + y];
+        double least = UNBOUNDED, limit2 = limit * limit;
+#pragma unroll 4
+        for (int k = lane_index(); k < p; k += WARP) {
+            const double a = matrix[x * p + k], b = matrix[y * p + k];
+            if (k == x || k == y || fmax(fabs(a), fabs(b)) <= tau0 || !separates(c, a, b, limit2)) continue;
+            least = limit2 = (c - a * b) * (c - a * b) / ((1 - a * a) * (1 - b * b));
+        }
+        least = -warp_max(-least);
+        if (lane_index() == 0) best[pair] = sqrt(least);
+    }
+}

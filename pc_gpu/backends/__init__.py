@@ -1,0 +1,1 @@
+"""Back ends answer batches of conditional-independence tests."""

@@ -1,0 +1,32 @@
+"""Chooses the device for a problem."""
+
+from pc_gpu.backends.cpu.device import CpuDevice
+from pc_gpu.backends.cuda import runtime
+from pc_gpu.backends.cuda.device import CudaDevice
+from pc_gpu.backends.device import Device
+from pc_gpu.progress import Progress
+
+BACKENDS = ("auto", "cuda", "cpu")
+
+
+def check_backend(backend: str) -> None:
+    if not isinstance(backend, str) or backend not in BACKENDS:
+        raise ValueError(f'backend must be "auto", "cuda" or "cpu", not {backend!r}')
+
+
+def search_gains_from_gpu(n_variables: int, n_samples: int) -> bool:
+    """Many variables make levels 0 and 1 large; many samples keep edges alive into the deep levels."""
+    return n_variables >= 1000 or (n_variables >= 100 and n_samples >= 500)
+
+
+def open_device(backend: str, gains_from_gpu: bool, gpu_bytes: int, progress: Progress) -> Device:
+    if backend == "cpu" or (backend == "auto" and not gains_from_gpu):
+        return CpuDevice(progress)
+    try:
+        gpu = runtime.open_gpu()
+        gpu.require_memory(gpu_bytes)
+    except (runtime.CudaUnavailableError, MemoryError):
+        if backend == "cuda":
+            raise
+        return CpuDevice(progress)
+    return CudaDevice(gpu, progress)

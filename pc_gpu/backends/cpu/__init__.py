@@ -1,0 +1,1 @@
+"""The CPU device: Numba kernels on a pool of threads."""

@@ -1,0 +1,288 @@
+"""Levels 2 and up on the CPU: a branch-and-bound search over sets of a node's neighbours (docs/algorithm.md).
+
+A frame holds the state after conditioning on the members picked so far: the 2 x 2 covariance K of the edge's ends,
+and for each candidate its covariances with them and its own variance, which is NaN once it has left the pool.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pc_gpu.arrays import Array, round_up
+from pc_gpu.backends.cpu.entries import correlation, fill_block
+from pc_gpu.backends.cpu.floors import find_floors
+from pc_gpu.backends.cpu.simd import (
+    DOUBLES,
+    bits,
+    count_bits,
+    lane,
+    largest,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    splat,
+    store,
+    total,
+    where,
+)
+from pc_gpu.backends.cpu.workers import claim, stopped
+from pc_gpu.backends.device import SetSearch
+from pc_gpu.config import BOUND_SLACK, CORRELATION_TIE, MIN_VARIANCE
+from pc_gpu.jit import helper, inline, kernel
+
+# A frame's rows, its numbers and its counters.
+WITH_X, WITH_Y, VARIANCE, SCORE, FACTOR, ROWS = range(6)
+KXX, KXY, KYY, NEXT_SCORE = range(4)
+PICK, NEXT_PICK, FIRST, LEFT = range(4)
+
+
+class Scratch(NamedTuple):
+    block: Array  # correlations of the neighbours, strongest first, and then of the node
+    inverse: Array
+    nodes: Array
+    places: Array  # where each row of the block stands in the node's list
+    ranks: Array  # the reverse of `places`
+    weights: Array  # row 0: 1 / (4 floor), or 0 without floors; rows 1 and 2: work space
+    rows: Array
+    numbers: Array
+    counters: Array
+
+
+def make_scratch(max_degree: int, max_bounded_degree: int, level: int) -> Scratch:
+    width, bounded_width = round_up(max_degree + 1, DOUBLES), round_up(max_bounded_degree + 1, DOUBLES)
+    return Scratch(
+        _aligned_zeros(width, width),
+        _aligned_zeros(bounded_width, bounded_width),
+        *np.empty((3, width), np.int64),
+        _aligned_zeros(3, width),
+        _aligned_zeros(level * ROWS, width),
+        np.empty((level, 4)),
+        np.empty((level, 4), np.int64),
+    )
+
+
+def _aligned_zeros(height: int, width: int) -> Array:
+    memory = np.zeros(height * width + DOUBLES)
+    return memory[-memory.__array_interface__["data"][0] % 64 // 8 :][: height * width].reshape(height, width)
+
+
+@helper
+def _prepare_node(table: Array, is_matrix: bool, search: SetSearch, x: int, scratch: Scratch) -> bool:
+    """Gather the block of x, and say whether its search can use the bound."""
+    begin, degree = search.indptr[x], search.indptr[x + 1] - search.indptr[x]
+    weights = scratch.weights
+    for k in range(0, degree, DOUBLES):
+        store(weights, 0, k, splat(0.0))
+        store(weights, 1, k, splat(-1.0))
+    for i in range(degree):
+        # The place breaks ties, so that every neighbour gets a rank of its own.
+        strength = np.fmin(abs(correlation(table, is_matrix, x, search.indices[begin + i])), 1.0)
+        weights[1, i] = math.floor(strength * 1e6) * degree + i
+    for i in range(degree):
+        rank = 0
+        for k in range(0, degree, DOUBLES):
+            rank += count_bits(bits(load(weights, 1, k) > weights[1, i]))
+        scratch.nodes[rank], scratch.places[rank], scratch.ranks[i] = search.indices[begin + i], i, rank
+    scratch.nodes[degree] = x
+    fill_block(table, is_matrix, scratch.nodes, degree + 1, scratch.block)
+    if not (search.bounded[x] and find_floors(scratch.block, degree, scratch.inverse, weights[1], weights[2])):
+        return False
+    for k in range(degree):
+        weights[0, k] = 0.25 / weights[1, k]
+    return True
+
+
+@inline
+def _conditioned_row(block: Array, rows: Array, depth: int, j: int, k: int) -> object:
+    """Covariances of candidate j with the candidates from k on, given the members picked before `depth`."""
+    row = load(block, j, k)
+    for member in range(depth):
+        row -= rows[np.uint64(member * ROWS + FACTOR), np.uint64(j)] * load(rows, member * ROWS + FACTOR, k)
+    return row
+
+
+@inline
+def _score(rows: Array, weights: Array, frame: int, first: int, degree: int, kxy: float) -> None:
+    """Bound how far each candidate can move the covariance of the ends towards zero."""
+    reach_x = reach_y = splat(1e-30)
+    for k in range(first, degree, DOUBLES):
+        usable, weight = load(rows, frame + VARIANCE, k) > 0.0, load(weights, 0, k)
+        a, b = load(rows, frame + WITH_X, k), load(rows, frame + WITH_Y, k)
+        reach_x, reach_y = reach_x + where(usable, a * a * weight, 0.0), reach_y + where(usable, b * b * weight, 0.0)
+    balance = math.sqrt(total(reach_x) / total(reach_y))
+    signed, scale = math.copysign(balance, kxy), 1 / balance
+    for k in range(first, degree, DOUBLES):
+        joint = load(rows, frame + WITH_X, k) + signed * load(rows, frame + WITH_Y, k)
+        in_pool = load(rows, frame + VARIANCE, k) >= -math.inf
+        store(rows, frame + SCORE, k, where(in_pool, joint * joint * load(weights, 0, k) * scale, -1.0))
+
+
+@inline
+def _take_best(rows: Array, frame: int, first: int, degree: int) -> tuple[int, float]:
+    """The first candidate with the highest score, which is then struck out."""
+    highest = splat(-1.0)
+    for k in range(first, degree, DOUBLES):
+        highest = maximum(load(rows, frame + SCORE, k), highest)
+    score = largest(highest)
+    for k in range(first, degree, DOUBLES):
+        found = bits(load(rows, frame + SCORE, k) >= score)
+        if found:
+            rows[frame + SCORE, k + lowest_bit(found)] = -1.0
+            return k + lowest_bit(found), score
+    return first, -1.0
+
+
+@inline
+def _condition(rows: Array, frame: int, j: int, kxx: float, kxy: float, kyy: float) -> tuple:
+    """Take candidate j out of the pool and condition on it. The first value says whether tests stay defined."""
+    a, b, variance = rows[frame + WITH_X, j], rows[frame + WITH_Y, j], rows[frame + VARIANCE, j]
+    rows[frame + VARIANCE, j] = math.nan
+    inverse = 1 / variance
+    slope_x, slope_y = a * inverse, b * inverse
+    kxx, kxy, kyy = kxx - a * slope_x, kxy - a * slope_y, kyy - b * slope_y
+    defined = variance > MIN_VARIANCE and kxx > MIN_VARIANCE and kyy > MIN_VARIANCE
+    return defined, inverse, slope_x, slope_y, kxx, kxy, kyy
+
+
+@helper
+def _record(search: SetSearch, scratch: Scratch, slot: int, j: int, k: int, r: float) -> None:
+    """A set within the limit: it ends the edge's search, or is noted for its members and lowers the limit."""
+    edge = min(slot, search.mirror[slot])
+    if not search.collect:
+        search.limits[edge] = -1.0
+        return
+    # Both ends may write at once. The loser only leaves the limit higher than it could be.
+    search.limits[edge] = min(search.limits[edge], r + CORRELATION_TIE)
+    for depth in range(search.level):
+        member = scratch.counters[depth, PICK] if depth < search.level - 2 else (j, k)[depth - search.level + 2]
+        place = search.offsets[slot] + scratch.places[member]
+        search.best_with[place] = min(search.best_with[place], r)
+
+
+@inline
+def _test_pairs(search: SetSearch, scratch: Scratch, slot: int, degree: int, need: float) -> int:
+    """Pick the last two members in every way that the bound leaves open. Returns the number of tests."""
+    block, rows, depth = scratch.block, scratch.rows, search.level - 2
+    edge, frame = min(slot, search.mirror[slot]), depth * ROWS
+    first, left = scratch.counters[depth, FIRST], scratch.counters[depth, LEFT]
+    kxx0, kxy0, kyy0 = scratch.numbers[depth, KXX], scratch.numbers[depth, KXY], scratch.numbers[depth, KYY]
+    # One of the two must cover half the need. If most can, the plain triangle of all pairs is less work.
+    cut, chooser = -math.inf, frame + VARIANCE
+    if need > 0:
+        heavy = 0
+        for k in range(first, degree, DOUBLES):
+            heavy += count_bits(bits(load(rows, frame + SCORE, k) >= need / 2))
+        if 2 * heavy <= left:
+            cut, chooser = need / 2, frame + SCORE
+    tests = 0
+    for start in range(first, degree, DOUBLES):
+        chosen = bits(load(rows, chooser, start) >= cut)
+        if cut < 0:
+            first = start
+        while chosen and left > 1:
+            j = start + lowest_bit(chosen)
+            chosen &= chosen - 1
+            left -= 1
+            limit = search.limits[edge]
+            if limit < 0:
+                return tests
+            defined, inverse, slope_x, slope_y, kxx, kxy, kyy = _condition(rows, frame, j, kxx0, kxy0, kyy0)
+            if not defined:
+                search.undefined[edge] = True
+                continue
+            tests += left
+            for k in range(first, degree, DOUBLES):
+                row = _conditioned_row(block, rows, depth, j, k)
+                a, b = load(rows, frame + WITH_X, k) - slope_x * row, load(rows, frame + WITH_Y, k) - slope_y * row
+                v = load(rows, frame + VARIANCE, k) - row * row * inverse
+                # K after the last member, times v, which spares the division.
+                xx, xy, yy = kxx * v - a * a, kxy * v - a * b, kyy * v - b * b
+                close = xy * xy <= limit * limit * xx * yy
+                if bits(close | (minimum(xx, yy) <= MIN_VARIANCE)):
+                    undefined = bits((v <= MIN_VARIANCE) | (minimum(xx, yy) <= MIN_VARIANCE * v))
+                    if undefined:
+                        search.undefined[edge] = True
+                    hits = bits(close) & ~undefined
+                    while hits:
+                        i = lowest_bit(hits)
+                        hits &= hits - 1
+                        _record(search, scratch, slot, j, k + i, abs(lane(xy, i)) / math.sqrt(lane(xx, i) * lane(yy, i)))
+                        if not search.collect:
+                            return tests
+    return tests
+
+
+@inline
+def _search_edge(search: SetSearch, scratch: Scratch, slot: int, y: int, degree: int, bounded: bool, queue: Array) -> int:
+    block, rows, numbers, counters = scratch.block, scratch.rows, scratch.numbers, scratch.counters
+    edge = min(slot, search.mirror[slot])
+    for k in range(0, degree, DOUBLES):
+        store(rows, WITH_X, k, load(block, degree, k))
+        store(rows, WITH_Y, k, load(block, y, k))
+        store(rows, VARIANCE, k, splat(1.0))
+    for k in range(degree, (degree + DOUBLES - 1) & -DOUBLES):
+        rows[VARIANCE, k] = math.nan
+    rows[VARIANCE, y] = math.nan
+    numbers[0, KXX], numbers[0, KXY], numbers[0, KYY] = 1.0, block[degree, y], 1.0
+    counters[0, FIRST], counters[0, LEFT] = 0, degree - 1
+    depth, entering, tests = 0, True, 0
+    while depth >= 0 and search.limits[edge] >= 0 and not stopped(queue):
+        frame, wanted, first = depth * ROWS, search.level - depth, counters[depth, FIRST]
+        kxx, kxy, kyy = numbers[depth, KXX], numbers[depth, KXY], numbers[depth, KYY]
+        need = abs(kxy) - search.limits[edge] * math.sqrt(kxx * kyy) - BOUND_SLACK if bounded else -1.0
+        if entering and (bounded or wanted > 2):
+            _score(rows, scratch.weights, frame, first, degree, kxy)
+        if wanted == 2:
+            tests += _test_pairs(search, scratch, slot, degree, need)
+            depth, entering = depth - 1, False
+            continue
+        if entering:
+            counters[depth, NEXT_PICK], numbers[depth, NEXT_SCORE] = _take_best(rows, frame, first, degree)
+        j, score = counters[depth, NEXT_PICK], numbers[depth, NEXT_SCORE]
+        counters[depth, NEXT_PICK], numbers[depth, NEXT_SCORE] = _take_best(rows, frame, first, degree)
+        entering = False
+        if counters[depth, LEFT] < wanted or score + (wanted - 1) * numbers[depth, NEXT_SCORE] < need:
+            depth -= 1
+            continue
+        counters[depth, PICK] = j
+        counters[depth, LEFT] -= 1
+        defined, inverse, slope_x, slope_y, kxx, kxy, kyy = _condition(rows, frame, j, kxx, kxy, kyy)
+        if not defined:
+            search.undefined[edge] = True
+            continue
+        while not bits(load(rows, frame + VARIANCE, first) >= -math.inf) and first + DOUBLES < degree:
+            first += DOUBLES
+        root, child = math.sqrt(inverse), frame + ROWS
+        for k in range(first, degree, DOUBLES):
+            row = _conditioned_row(block, rows, depth, j, k)
+            store(rows, frame + FACTOR, k, row * root)
+            store(rows, child + WITH_X, k, load(rows, frame + WITH_X, k) - slope_x * row)
+            store(rows, child + WITH_Y, k, load(rows, frame + WITH_Y, k) - slope_y * row)
+            store(rows, child + VARIANCE, k, load(rows, frame + VARIANCE, k) - row * row * inverse)
+        depth, entering = depth + 1, True
+        numbers[depth, KXX], numbers[depth, KXY], numbers[depth, KYY] = kxx, kxy, kyy
+        counters[depth, FIRST], counters[depth, LEFT] = first, counters[depth - 1, LEFT]
+    return tests
+
+
+@kernel
+def search_sets(
+    table: Array, is_matrix: bool, search: SetSearch, nodes: Array, parts: Array, part: Array, scratch: Scratch, queue: Array
+) -> int:
+    """Task t searches every parts[t]-th edge of nodes[t], from edge part[t] on. Returns the number of tests."""
+    tests = 0
+    while True:
+        task = claim(queue)
+        if task >= len(nodes):
+            break
+        x = nodes[task]
+        begin, end = search.indptr[x], search.indptr[x + 1]
+        prepared = bounded = False
+        for slot in range(begin + part[task], end, parts[task]):
+            if search.limits[min(slot, search.mirror[slot])] >= 0 and not stopped(queue):
+                if not prepared:
+                    prepared, bounded = True, _prepare_node(table, is_matrix, search, x, scratch)
+                tests += _search_edge(search, scratch, slot, scratch.ranks[slot - begin], end - begin, bounded, queue)
+    return tests

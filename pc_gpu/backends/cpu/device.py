@@ -1,0 +1,112 @@
+"""Launches the CPU kernels."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pc_gpu.arrays import Array, expand_runs
+from pc_gpu.backends.cpu import deep, first_order, subsets
+from pc_gpu.backends.cpu.screen import Screen, build_screen, lower_tiles
+from pc_gpu.backends.cpu.simd import FLOATS
+from pc_gpu.backends.cpu.workers import INLINE_COST, Workers
+from pc_gpu.backends.device import SetSearch, subset_counts
+from pc_gpu.config import EVIDENCE_SET_SIZE
+from pc_gpu.correlations import Correlations
+from pc_gpu.progress import Progress
+
+TASKS_PER_THREAD = 32
+
+
+class CpuDevice:
+    name = "cpu"
+    xp = np
+
+    def __init__(self, progress: Progress) -> None:
+        self._workers = Workers(progress)
+        self._screen: Screen
+
+    def close(self) -> None:
+        self._workers.close()
+        vars(self).pop("_screen", None)
+
+    def gram(self, rows: Array) -> Array:
+        matrix = np.empty((len(rows), len(rows)))
+        tiles = lower_tiles(len(rows))
+
+        def work(tasks: Iterator[int]) -> None:
+            for task in tasks:
+                down, across = tiles[task]
+                np.matmul(rows[down], rows[across].T, out=matrix[down, across])
+                if down != across:
+                    matrix[across, down] = matrix[down, across].T
+
+        self._workers.run_blas(work, len(tiles), matrix.size * rows.shape[1] / 8)
+        return matrix
+
+    def marginal_degrees(self, correlations: Correlations, tau: float) -> Array:
+        self._screen = build_screen(correlations, tau, self._workers)
+        return self._screen.degrees
+
+    def first_order_edges(self, correlations: Correlations, tau: float) -> tuple[Array, int]:
+        p, screen = correlations.n_variables, self._screen
+        alive = np.empty((p, screen.values.shape[1] // FLOATS), np.uint16)
+        counts = np.empty(p, np.int64)
+
+        def work(queue: Array) -> int:
+            open_words = np.empty(alive.shape[1], np.int64)
+            return first_order.thin_rows(*correlations.operands, screen, tau, alive, counts, open_words, queue)
+
+        tests = sum(self._workers.run(work, p, p * p * 32))
+        edges = np.empty((counts.sum(), 2), np.int32)
+        first_order.list_survivors(alive, counts, edges)
+        return edges, tests
+
+    def best_single(self, correlations: Correlations, x: Array, y: Array, limit: float) -> Array:
+        best = np.empty(len(x))
+        self._workers.run(
+            lambda queue: first_order.best_single(*correlations.operands, self._screen, x, y, limit, best, queue),
+            len(x) // first_order.PAIRS_PER_TASK + 1,
+            len(x) * (correlations.n_variables + 1000),
+        )
+        return best
+
+    def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> int:
+        degrees = search.indptr[nodes + 1] - search.indptr[nodes]
+        costs = degrees * (subset_counts(degrees - 1, search.level) * 4 + degrees * correlations.entry_cost + 200)
+        cost = costs.sum()
+        # Hubs go first, and in parts, so that the threads finish together.
+        share = max(cost / (self._workers.count * TASKS_PER_THREAD), INLINE_COST)
+        order = np.argsort(-degrees)
+        parts = np.minimum(costs // share + 1, degrees).astype(np.int64)[order]
+        task, part = expand_runs(parts)
+        tasks = nodes[order][task], parts[task], part
+        sizes = int(degrees[order[0]]), int(degrees.max(initial=0, where=search.bounded[nodes])), search.level
+
+        def work(queue: Array) -> int:
+            return deep.search_sets(*correlations.operands, search, *tasks, deep.make_scratch(*sizes), queue)
+
+        return sum(self._workers.run(work, len(task), cost))
+
+    def weakest_in_pools(self, correlations: Correlations, pools: Array, jobs: Array, max_size: int) -> Array:
+        out = np.full((len(jobs), 2, EVIDENCE_SET_SIZE + 1), np.nan)
+        size = pools.shape[1] + 3
+
+        def work(queue: Array) -> None:
+            scratch = np.empty(size, np.int64), np.empty((2, size, size))
+            subsets.weakest_in_pools(*correlations.operands, pools, jobs, max_size, out, *scratch, queue)
+
+        cost = len(jobs) * size * size * (size + correlations.entry_cost)
+        self._workers.run(work, len(jobs) // subsets.JOBS_PER_TASK + 1, cost)
+        return out
+
+    def partial_correlations(self, correlations: Correlations, x: Array, y: Array, sets: Array) -> Array:
+        out = np.empty(len(x))
+        size = sets.shape[1] + 2
+
+        def work(queue: Array) -> None:
+            scratch = np.empty(size, np.int64), np.empty((size, size))
+            subsets.partial_correlations(*correlations.operands, x, y, sets, out, *scratch, queue)
+
+        cost = len(x) * size * size * (size + correlations.entry_cost)
+        self._workers.run(work, len(x) // subsets.JOBS_PER_TASK + 1, cost)
+        return out

@@ -1,0 +1,43 @@
+"""Float64 correlations, read from a matrix or computed from standardised rows."""
+
+from pc_gpu.arrays import Array
+from pc_gpu.backends.cpu.simd import DOUBLES, load, splat, total
+from pc_gpu.jit import helper, inline
+
+
+@inline
+def correlation(table: Array, is_matrix: bool, i: int, j: int) -> float:
+    if is_matrix:
+        return table[i, j]
+    products = splat(0.0)
+    for sample in range(0, table.shape[1], DOUBLES):
+        products += load(table, i, sample) * load(table, j, sample)
+    return total(products)
+
+
+@helper
+def fill_block(table: Array, is_matrix: bool, nodes: Array, size: int, block: Array) -> None:
+    """block[i, j] becomes the correlation of nodes[i] and nodes[j], for i and j below `size`."""
+    if is_matrix:
+        for i in range(size):
+            for j in range(size):
+                block[i, j] = table[nodes[i], nodes[j]]
+        return
+    for i in range(0, size, 2):
+        i1 = min(i + 1, size - 1)
+        for j in range(0, i1, 4):
+            # Eight products at a time share their loads; at the edge some are computed twice.
+            j1, j2, j3 = min(j + 1, i1), min(j + 2, i1), min(j + 3, i1)
+            s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = splat(0.0)
+            for sample in range(0, table.shape[1], DOUBLES):
+                u0, u1 = load(table, nodes[i], sample), load(table, nodes[i1], sample)
+                v0, v1 = load(table, nodes[j], sample), load(table, nodes[j1], sample)
+                v2, v3 = load(table, nodes[j2], sample), load(table, nodes[j3], sample)
+                s00, s01, s02, s03 = s00 + u0 * v0, s01 + u0 * v1, s02 + u0 * v2, s03 + u0 * v3
+                s10, s11, s12, s13 = s10 + u1 * v0, s11 + u1 * v1, s12 + u1 * v2, s13 + u1 * v3
+            block[i, j], block[i, j1], block[i, j2], block[i, j3] = total(s00), total(s01), total(s02), total(s03)
+            block[i1, j], block[i1, j1], block[i1, j2], block[i1, j3] = total(s10), total(s11), total(s12), total(s13)
+    for i in range(size):
+        block[i, i] = 1.0
+        for j in range(i):
+            block[j, i] = block[i, j]

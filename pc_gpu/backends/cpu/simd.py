@@ -1,0 +1,201 @@
+"""64-byte vectors for Numba kernels. LLVM maps them onto whatever registers the processor has.
+
+The inner loops are a few vectors long and leave early, which the auto-vectoriser handles badly. Vectors support
+`+ - *`, `abs`, `<= > >=`, and `& |` on the masks that those give. Scalars broadcast.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+DOUBLES = 8
+FLOATS = 16
+
+_INT32 = ir.IntType(32)
+
+
+class VectorType(types.Type):
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"vector({dtype}, {lanes})")
+
+
+_DOUBLE_VECTOR = VectorType(types.float64, DOUBLES)
+_FLOAT_VECTOR = VectorType(types.float32, FLOATS)
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: VectorType) -> None:
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
+
+
+def _broadcast(context: Any, builder: Any, value: Any, given: Any, wanted: VectorType) -> Any:
+    if isinstance(given, VectorType):
+        return value
+    empty = ir.Constant(context.get_value_type(wanted), ir.Undefined)
+    first = builder.insert_element(empty, context.cast(builder, value, given, wanted.dtype), _INT32(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT32, wanted.lanes), None))
+
+
+def _call_llvm(builder: Any, name: str, result: Any, vector: Any) -> Any:
+    suffix = f"v{vector.type.count}{vector.type.element.intrinsic_name}"
+    signature = ir.FunctionType(result, [vector.type])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}"), [vector])
+
+
+def _define_binary(function: Any, emit: Callable[..., Any], gives_mask: bool = False) -> None:
+    def result_type(left: Any, right: Any) -> Any:
+        vector = left if isinstance(left, VectorType) else right
+        if not isinstance(vector, VectorType):
+            return None
+        return VectorType(types.boolean, vector.lanes) if gives_mask else vector
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = next(given for given in signature.args if isinstance(given, VectorType))
+        operands = zip(values, signature.args, strict=True)
+        return emit(builder, *(_broadcast(context, builder, value, given, vector) for value, given in operands))
+
+    type_callable(function)(lambda context: result_type)
+    for operands in (VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType):
+        lower_builtin(function, *operands)(lower)
+
+
+def _define_unary(function: Any, emit: Callable[..., Any]) -> None:
+    type_callable(function)(lambda context: lambda given: given if isinstance(given, VectorType) else None)
+    lower_builtin(function, VectorType)(lambda context, builder, signature, values: emit(builder, *values))
+
+
+def maximum(left: Any, right: Any) -> Any:
+    """The larger of each lane; `right` where either is NaN."""
+    raise NotImplementedError("only compiled kernels can call this")
+
+
+def minimum(left: Any, right: Any) -> Any:
+    """The smaller of each lane; `right` where either is NaN."""
+    raise NotImplementedError("only compiled kernels can call this")
+
+
+# Fusing a product into a sum is the only liberty taken with floating point.
+for _functions, _instruction in (
+    ((operator.add, operator.iadd), "fadd"),
+    ((operator.sub, operator.isub), "fsub"),
+    ((operator.mul,), "fmul"),
+):
+    for _function in _functions:
+        _define_binary(_function, lambda b, x, y, name=_instruction: getattr(b, name)(x, y, flags=("contract",)))
+for _function, _symbol in (operator.le, "<="), (operator.gt, ">"), (operator.ge, ">="):
+    _define_binary(_function, lambda b, x, y, symbol=_symbol: b.fcmp_ordered(symbol, x, y), gives_mask=True)
+_define_binary(operator.and_, lambda b, x, y: b.and_(x, y))
+_define_binary(operator.or_, lambda b, x, y: b.or_(x, y))
+_define_binary(maximum, lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
+_define_binary(minimum, lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y))
+_define_unary(abs, lambda b, x: _call_llvm(b, "fabs", x.type, x))
+
+
+def _fold(builder: Any, vector: Any, combine: Callable[..., Any]) -> Any:
+    while (count := vector.type.count) > 1:
+        halves = (range(count // 2), range(count // 2, count))
+        lanes = (ir.Constant(ir.VectorType(_INT32, count // 2), list(half)) for half in halves)
+        vector = combine(*(builder.shuffle_vector(vector, vector, half) for half in lanes))
+    return builder.extract_element(vector, _INT32(0))
+
+
+@intrinsic
+def total(typing: Any, vector: Any) -> Any:
+    return vector.dtype(vector), lambda context, b, signature, values: _fold(b, values[0], b.fadd)
+
+
+@intrinsic
+def largest(typing: Any, vector: Any) -> Any:
+    def emit(context: Any, b: Any, signature: Any, values: Any) -> Any:
+        return _fold(b, values[0], lambda x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
+
+    return vector.dtype(vector), emit
+
+
+@intrinsic
+def lane(typing: Any, vector: Any, index: Any) -> Any:
+    return vector.dtype(vector, index), lambda context, builder, signature, values: builder.extract_element(*values)
+
+
+@intrinsic
+def where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    vector = _DOUBLE_VECTOR if mask.lanes == DOUBLES else _FLOAT_VECTOR
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        branches = (_broadcast(context, builder, values[i], signature.args[i], vector) for i in (1, 2))
+        return builder.select(values[0], *branches)
+
+    return vector(mask, chosen, otherwise), emit
+
+
+@intrinsic
+def bits(typing: Any, mask: Any) -> Any:
+    """A mask as an integer, lane 0 lowest."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.zext(builder.bitcast(values[0], ir.IntType(mask.lanes)), ir.IntType(64))
+
+    return types.int64(mask), emit
+
+
+@intrinsic
+def lowest_bit(typing: Any, word: Any) -> Any:
+    return types.int64(types.int64), lambda context, b, signature, values: b.cttz(values[0], cgutils.true_bit)
+
+
+@intrinsic
+def count_bits(typing: Any, word: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, values: builder.ctpop(values[0])
+
+
+@intrinsic
+def splat(typing: Any, value: Any) -> Any:
+    vector = _vector_of(value)
+    return vector(value), lambda context, b, signature, values: _broadcast(context, b, values[0], value, vector)
+
+
+def _vector_of(dtype: Any) -> VectorType:
+    return _DOUBLE_VECTOR if dtype == types.float64 else _FLOAT_VECTOR
+
+
+def _address(context: Any, builder: Any, matrix: Any, values: Any) -> tuple[Any, Any]:
+    if matrix.ndim != 2 or matrix.layout != "C":
+        raise TypeError(f"vectors live in C-contiguous matrices, not in {matrix}")
+    array = context.make_array(matrix)(context, builder, values[0])
+    stored = ir.VectorType(context.get_data_type(matrix.dtype), _vector_of(matrix.dtype).lanes)
+    start = cgutils.get_item_pointer(context, builder, matrix, array, values[1:3])
+    return builder.bitcast(start, stored.as_pointer()), stored
+
+
+@intrinsic
+def load(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """The vector that starts at matrix[row, column]. int16 becomes float32."""
+    vector = _vector_of(matrix.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address, stored = _address(context, builder, matrix, values)
+        loaded = builder.load(address, align=matrix.dtype.bitwidth // 8, typ=stored)
+        return builder.sitofp(loaded, context.get_value_type(vector)) if matrix.dtype == types.int16 else loaded
+
+    return vector(matrix, types.intp, types.intp), emit
+
+
+@intrinsic
+def store(typing: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
+    """Write a vector from matrix[row, column] on. Into int16, it is rounded to the nearest."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address, stored = _address(context, builder, matrix, values)
+        value = values[3]
+        if matrix.dtype == types.int16:
+            value = builder.fptosi(_call_llvm(builder, "rint", value.type, value), stored)
+        builder.store(value, address, align=matrix.dtype.bitwidth // 8)
+
+    return types.void(matrix, types.intp, types.intp, vector), emit

@@ -1,0 +1,147 @@
+"""Threads that draw tasks from a shared counter, while the caller's thread stays free for progress and Ctrl-C."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+from pc_gpu.arrays import Array
+from pc_gpu.jit import inline, kernel
+from pc_gpu.progress import Progress
+
+T = TypeVar("T")
+
+# Below this many operations, waking threads costs more than it saves.
+INLINE_COST = 2e6
+# Places in a queue, on separate cache lines.
+_NEXT, _STOP = 0, 16
+
+
+def thread_count() -> int:
+    """NUMBA_NUM_THREADS, which defaults to the CPUs that this process may use."""
+    return int(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+
+
+def _place(context: Any, builder: Any, signature: Any, values: Any, place: int) -> Any:
+    queue = context.make_array(signature.args[0])(context, builder, values[0])
+    return builder.gep(queue.data, [context.get_constant(numba.int64, place)])
+
+
+@intrinsic
+def claim(typing: Any, queue: Any) -> Any:
+    """The next task's number; past the last task once the run is stopped."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        counter = _place(context, builder, signature, values, _NEXT)
+        task = builder.atomic_rmw("add", counter, context.get_constant(numba.int64, 1), "monotonic")
+        return builder.or_(task, builder.load_atomic(_place(context, builder, signature, values, _STOP), "monotonic", 8))
+
+    return numba.int64(queue), emit
+
+
+@intrinsic
+def stopped(typing: Any, queue: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load_atomic(_place(context, builder, signature, values, _STOP), "monotonic", 8)
+
+    return numba.int64(queue), emit
+
+
+@inline
+def claim_span(queue: Array, count: int, size: int) -> range:
+    """The next `size` of `count` items; empty when none are left."""
+    start = min(claim(queue), count) * size
+    return range(start, min(start + size, count))
+
+
+@kernel
+def _claim_from_python(queue: Array) -> int:
+    return claim(queue)
+
+
+class Workers:
+    """One run's threads. Nothing outlives the run, so calls are safe side by side and after a fork."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.count = thread_count()
+        self._progress = progress
+        self._pool: ThreadPoolExecutor | None = None
+
+    def run(self, work: Callable[[Array], T], n_tasks: int, cost: float) -> list[T]:
+        """Call `work(queue)` on each thread. `cost` estimates the operations of all tasks together."""
+        queue = np.zeros(2 * _STOP, np.int64)
+        if cost < INLINE_COST:
+            return [work(queue)]
+        self._pool = self._pool or ThreadPoolExecutor(self.count, "pc-gpu")
+        try:
+            futures = [self._pool.submit(work, queue) for _ in range(min(self.count, max(n_tasks, 1)))]
+            while True:
+                done, running = wait(futures, 0.1, FIRST_EXCEPTION)
+                results = [future.result() for future in done]
+                if not running:
+                    return results
+                self._progress.update(max(int(queue[_NEXT]) - len(futures), 0) / max(n_tasks, 1))
+        finally:
+            queue[_STOP] = 1 << 62
+
+    def run_blas(self, work: Callable[[Iterator[int]], None], n_tasks: int, cost: float) -> None:
+        """Like `run`, for Python code that calls BLAS: `work` gets the numbers of its tasks."""
+
+        def tasks(queue: Array) -> Iterator[int]:
+            while (task := _claim_from_python(queue)) < n_tasks:
+                yield task
+
+        if cost < INLINE_COST:
+            work(iter(range(n_tasks)))
+        else:
+            with _single_threaded_blas.held():
+                self.run(lambda queue: work(tasks(queue)), n_tasks, cost)
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(wait=False)
+            self._pool = None
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _SharedBlasLimit:
+    """BLAS has one thread count per process, so concurrent runs share the limit and the last one lifts it."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            if not self._holders:
+                self._limit = _blas().limit(limits=1)
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._limit.restore_original_limits()
+
+
+_single_threaded_blas = _SharedBlasLimit()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_single_threaded_blas.reset)

@@ -1,0 +1,1 @@
+"""The CUDA device: the kernels of pc_gpu.kernels, launched through CuPy."""

@@ -1,0 +1,25 @@
+"""Tolerances and limits, shared by the host and by both devices."""
+
+# A residual variance at or below this is rounding noise, so the test is undefined.
+MIN_VARIANCE = 1e-10
+# Columns with 1 - |r| at or below this are duplicates.
+DUPLICATE_GAP = 1e-8
+# Partial correlations this close are tied.
+CORRELATION_TIE = 1e-12
+# Collider margins this close are equal.
+MARGIN_TIE = 1e-9
+# A bound skips tests only when it clears the threshold by this much, which covers its own rounding.
+BOUND_SLACK = 1e-8
+
+# Evidence for an edge or a collider comes from subsets of up to 3 of each end's 20 strongest final neighbours.
+EVIDENCE_SET_SIZE = 3
+EVIDENCE_NEIGHBOURS = 20
+# After an early stop, a skeleton with more pairs of edges that share a node is left unoriented.
+MAX_TRIPLES = 5_000_000
+
+# Variance floors (docs/algorithm.md): the trials spent raising them, and the least pivot that certifies one.
+FLOOR_TRIALS = 4
+FLOOR_PIVOT = 1e-4
+
+# Rows of standardised data are padded with zeros to whole 64-byte vectors.
+ROW_MULTIPLE = 8

@@ -1,0 +1,98 @@
+"""Sets constant and duplicate columns aside before the search, and puts them back after it."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from pc_gpu.arrays import Array, to_host
+from pc_gpu.config import DUPLICATE_GAP
+from pc_gpu.correlations import ENTRIES_PER_STEP, Correlations
+from pc_gpu.jit import kernel
+
+PROJECTIONS = 8
+
+
+class Reduction(NamedTuple):
+    searched: Array  # the variables that the search sees, in order
+    node: Array  # per variable: the searched node that stands for it, or -1 for a constant
+    sign: Array  # per variable: of its correlation with that node
+
+    @classmethod
+    def keep_all(cls, n_variables: int) -> "Reduction":
+        return cls(np.arange(n_variables), np.arange(n_variables), np.ones(n_variables))
+
+    def constants(self) -> Array:
+        return np.flatnonzero(self.node < 0)
+
+    def duplicates(self) -> Array:
+        """The variables for which a twin stands."""
+        set_aside = self.node >= 0
+        set_aside[self.searched] = False
+        return np.flatnonzero(set_aside)
+
+    def restore(self, matrix: sparse.csr_array) -> sparse.csr_array:
+        """Give each twin the edges of its node, and join the twins by undirected edges."""
+        if len(self.searched) == len(self.node):
+            return matrix
+        variables = np.flatnonzero(self.node >= 0).astype(np.int32)
+        entries = np.ones(len(variables), bool), (variables, self.node[variables].astype(np.int32))
+        members = sparse.csr_array(entries, (len(self.node), len(self.searched)))
+        full = (members @ matrix @ members.T + members @ members.T).tocoo()
+        apart = full.row != full.col
+        return sparse.csr_array((full.data[apart], (full.row[apart], full.col[apart])), full.shape)
+
+
+def find_reduction(correlations: Correlations, constant: Array, xp: Any) -> Reduction:
+    p = correlations.n_variables
+    stand_in, sign = np.arange(p), np.ones(p)
+    suspects, merit = (_suspects_in_matrix if correlations.is_matrix else _suspects_in_rows)(correlations.table, xp)
+    suspects = np.flatnonzero(suspects & ~constant)
+    # Twins differ a little, so the one that is searched is chosen by its values and not by its place.
+    waiting = suspects[np.argsort(-merit(suspects), kind="stable")] if len(suspects) else suspects
+    block = to_host(correlations.block(waiting, waiting)) if len(waiting) else np.empty((0, 0))
+    linked, grouped = np.abs(block) >= 1 - DUPLICATE_GAP, np.zeros(len(waiting), bool)
+    for leader in range(len(waiting)):
+        frontier = [] if grouped[leader] else [leader]
+        while len(frontier):
+            grouped[frontier] = True
+            stand_in[waiting[frontier]], sign[waiting[frontier]] = waiting[leader], np.sign(block[leader, frontier])
+            frontier = np.flatnonzero(linked[frontier].any(axis=0) & ~grouped).tolist()
+    is_searched = (stand_in == np.arange(p)) & ~constant
+    node = np.where(constant, -1, (np.cumsum(is_searched) - 1)[stand_in])
+    return Reduction(np.flatnonzero(is_searched), node, sign)
+
+
+def _suspects_in_matrix(matrix: Any, xp: Any) -> tuple[Array, Any]:
+    height = max(ENTRIES_PER_STEP // len(matrix), 1)
+    counts = []
+    for top in range(0, len(matrix), height):
+        rows = matrix[top : top + height]
+        counts.append(to_host(((rows >= 1 - DUPLICATE_GAP) | (rows <= DUPLICATE_GAP - 1)).sum(axis=1, dtype=np.int32)))
+    return np.concatenate(counts) > 1, lambda suspects: to_host(abs(matrix[suspects]).sum(axis=1))
+
+
+def _suspects_in_rows(rows: Any, xp: Any) -> tuple[Array, Any]:
+    """Twins are near each other, up to sign, along every direction; sorting along one finds them without p^2 work."""
+    directions = np.sin(np.arange(1.0, rows.shape[1] * PROJECTIONS + 1) ** 2).reshape(-1, PROJECTIONS)
+    shadows = np.abs(to_host(rows @ xp.asarray(directions / np.linalg.norm(directions, axis=0))))
+    order = np.argsort(shadows[:, 0])
+    near = np.zeros(len(rows), bool)
+    _mark_near(shadows[order], order, 1.01 * math.sqrt(2 * DUPLICATE_GAP), near)
+    return near, lambda suspects: shadows[suspects, 0]
+
+
+@kernel
+def _mark_near(shadows: Array, order: Array, distance: float, near: Array) -> None:
+    for i in range(len(order)):
+        j = i + 1
+        while j < len(order) and shadows[j, 0] - shadows[i, 0] <= distance:
+            gap = 0.0
+            for k in range(1, PROJECTIONS):
+                gap = max(gap, abs(shadows[j, k] - shadows[i, k]))
+            if gap <= distance:
+                near[order[i]] = near[order[j]] = True
+                if gap == 0:
+                    break  # j takes over, which keeps thousands of identical columns linear
+            j += 1

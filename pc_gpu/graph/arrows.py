@@ -1,0 +1,123 @@
+"""Arrows on a skeleton, added in groups so that no directed cycle ever forms."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pc_gpu.arrays import Array
+from pc_gpu.graph.neighbours import Neighbours
+from pc_gpu.jit import helper, kernel
+
+PROPOSALS_PER_CALL = 4096
+
+
+class Arrows(NamedTuple):
+    """The flags are per slot: directed[s] means owner -> neighbour, and an undirected edge has neither slot set."""
+
+    indptr: Array
+    indices: Array
+    mirror: Array
+    directed: Array
+    conflict: Array
+    proposed: Array
+    position: Array  # of each node in `order`
+    order: Array  # topological, which confines the search for a cycle
+    visited: Array  # per node, the number of the last search that reached it; then the count of searches
+    stack: Array
+
+
+def no_arrows(graph: Neighbours) -> Arrows:
+    n = graph.n_nodes
+    directed, conflict, proposed = np.zeros((3, len(graph.indices)), bool)
+    nodes = np.arange(n), np.arange(n), np.zeros(n + 1, np.int64), np.empty(n, np.int64)
+    return Arrows(*graph.lists, directed, conflict, proposed, *nodes)
+
+
+def add_groups(arrows: Arrows, proposals: Array, starts: Array) -> None:
+    """Apply proposals[starts[i]:starts[i + 1]] for each i in turn. A proposal is two slots with the same head.
+
+    One that would reverse an arrow or close a cycle, alone or with others of its group, is withheld, and its edges
+    are marked as conflicts. The order within a group does not matter.
+    """
+    accepted = np.empty(len(proposals), bool)
+    for first in range(0, len(starts) - 1, PROPOSALS_PER_CALL):
+        _add_groups(arrows, proposals, starts[first : first + PROPOSALS_PER_CALL + 1], accepted)
+
+
+@helper
+def _reaches(arrows: Arrows, source: int, target: int, horizon: int) -> bool:
+    """Follow arrows and proposals through nodes placed up to `horizon`, marking them as visited."""
+    visited, stack = arrows.visited, arrows.stack
+    visited[-1] += 1
+    search = visited[source] = visited[-1]
+    stack[0], height = source, int(arrows.position[source] <= horizon)
+    while height:
+        height -= 1
+        node = stack[height]
+        for slot in range(arrows.indptr[node], arrows.indptr[node + 1]):
+            if arrows.directed[slot] or arrows.proposed[slot]:
+                child = arrows.indices[slot]
+                if child == target:
+                    return True
+                if visited[child] != search and arrows.position[child] <= horizon:
+                    visited[child], stack[height] = search, child
+                    height += 1
+    return False
+
+
+@helper
+def _closes_cycle(arrows: Arrows, slot: int, horizon: int) -> bool:
+    if arrows.directed[slot] or arrows.directed[arrows.mirror[slot]]:
+        return not arrows.directed[slot]
+    tail, head = np.int64(arrows.indices[arrows.mirror[slot]]), np.int64(arrows.indices[slot])
+    return _reaches(arrows, head, tail, max(horizon, arrows.position[tail]))
+
+
+@helper
+def _insert(arrows: Arrows, slot: int) -> None:
+    """Set an arrow that closes no cycle, and move its head's descendants behind its tail in the order."""
+    tail, head = np.int64(arrows.indices[arrows.mirror[slot]]), np.int64(arrows.indices[slot])
+    low, high = arrows.position[head], arrows.position[tail]
+    if low < high:
+        _reaches(arrows, head, tail, high)
+        moved = 0
+        for place in range(low, high + 1):
+            node = arrows.order[place]
+            if arrows.visited[node] == arrows.visited[-1]:
+                arrows.stack[moved] = node
+                moved += 1
+            else:
+                arrows.order[place - moved], arrows.position[node] = node, place - moved
+        for i in range(moved):
+            place = high + 1 - moved + i
+            arrows.order[place], arrows.position[arrows.stack[i]] = arrows.stack[i], place
+    arrows.directed[slot] = True
+
+
+@kernel
+def _add_groups(arrows: Arrows, proposals: Array, starts: Array, accepted: Array) -> None:
+    for group in range(len(starts) - 1):
+        begin, end = starts[group], starts[group + 1]
+        horizon = np.int64(-1)
+        for i in range(begin, end):
+            accepted[i] = True
+        # First each against the graph as it stands; then, if there are several, against each other.
+        for together in range(1 + (end - begin > 1)):
+            for i in range(begin, end if together else begin):
+                for side in range(2 * accepted[i]):
+                    slot = proposals[i, side]
+                    if not arrows.directed[slot]:
+                        arrows.proposed[slot] = True
+                        horizon = max(horizon, arrows.position[arrows.indices[arrows.mirror[slot]]])
+            for i in range(begin, end):
+                for side in range(1 + (proposals[i, 0] != proposals[i, 1])):
+                    accepted[i] = accepted[i] and not _closes_cycle(arrows, proposals[i, side], horizon)
+        for i in range(begin, end):
+            arrows.proposed[proposals[i, 0]] = arrows.proposed[proposals[i, 1]] = False
+        for i in range(begin, end):
+            for side in range(2):
+                slot = proposals[i, side]
+                if accepted[i]:
+                    _insert(arrows, slot)
+                else:
+                    arrows.conflict[slot] = arrows.conflict[arrows.mirror[slot]] = True

@@ -1,0 +1,52 @@
+"""Reads the graphs that users pass."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from pc_gpu.arrays import Array
+from pc_gpu.graph.neighbours import Neighbours
+
+GraphLike = Any  # a square array, a SciPy sparse matrix or a NetworkX graph
+
+
+def is_networkx(graph: GraphLike) -> bool:
+    return hasattr(graph, "is_directed")
+
+
+def read_pdag(graph: GraphLike) -> tuple[Neighbours, Array]:
+    """The skeleton, and which of its slots are arrows. A directed cycle is refused."""
+    from scipy.sparse.csgraph import connected_components  # slow to import, and pc() on data does without
+
+    if is_networkx(graph):
+        import networkx
+
+        graph = networkx.to_scipy_sparse_array(graph, weight=None)
+    matrix = graph if sparse.issparse(graph) else np.asarray(graph)
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.dtype.kind not in "biuf":
+        raise ValueError(f"a graph must be a square matrix of numbers, not {matrix.dtype} of shape {matrix.shape}")
+    tails, heads = matrix.nonzero()
+    if (tails == heads).any():
+        raise ValueError(f"node {tails[tails == heads][0]} has an edge to itself")
+    pairs = np.unique(np.sort(np.column_stack([tails, heads]), axis=1), axis=0)
+    skeleton = Neighbours.from_edges(matrix.shape[0], pairs)
+    present = np.zeros(len(skeleton.indices), bool)
+    present[skeleton.find(tails, heads)] = True
+    directed = present & ~present[skeleton.mirror]
+    count, component = connected_components(skeleton.to_sparse(directed), connection="strong")
+    if count < skeleton.n_nodes:
+        raise ValueError(f"the graph has a directed cycle through node {(np.bincount(component)[component] > 1).argmax()}")
+    return skeleton, directed
+
+
+def read_dag(graph: GraphLike) -> tuple[Neighbours, Array]:
+    skeleton, directed = read_pdag(graph)
+    if len(both_ways := np.flatnonzero(directed == directed[skeleton.mirror])):
+        x, y = skeleton.owners[both_ways[0]], skeleton.indices[both_ways[0]]
+        raise ValueError(f"the graph is not a DAG: the edge between nodes {x} and {y} goes both ways")
+    return skeleton, directed
+
+
+def write_pdag(skeleton: Neighbours, directed: Array) -> sparse.csr_array:
+    return skeleton.to_sparse(~directed[skeleton.mirror])

@@ -1,0 +1,77 @@
+"""Meek's rules, in rounds."""
+
+import numpy as np
+
+from pc_gpu.arrays import Array
+from pc_gpu.graph.arrows import Arrows, add_groups
+from pc_gpu.graph.neighbours import find_slot
+from pc_gpu.jit import helper, inline, kernel
+
+
+def close_under_meek(arrows: Arrows, rule_4: bool = False) -> None:
+    """Each round reads the graph as it stood when the round began, so the order of the nodes cannot matter.
+
+    An edge demanded both ways, or one whose arrow would close a cycle, stays undirected and is marked as a conflict.
+    Rule 4 can only apply when some arrows come from prior knowledge.
+    """
+    undecided = np.flatnonzero(np.arange(len(arrows.mirror)) < arrows.mirror)
+    demands = np.empty((len(undecided), 2), np.int64)
+    n_undecided = len(undecided)
+    while True:
+        n_demands, n_undecided = _demand(arrows, undecided[:n_undecided], demands, rule_4)
+        if not n_demands:
+            return
+        add_groups(arrows, demands, np.array([0, n_demands]))
+
+
+@inline
+def _undirected(arrows: Arrows, slot: int) -> bool:
+    return slot >= 0 and not (arrows.directed[slot] or arrows.directed[arrows.mirror[slot]])
+
+
+@helper
+def _is_demanded(arrows: Arrows, slot: int, rule_4: bool) -> bool:
+    """Whether a rule turns a - b into a -> b."""
+    indptr, indices, mirror, directed = arrows.indptr, arrows.indices, arrows.mirror, arrows.directed
+    a, b = indices[mirror[slot]], indices[slot]
+    for to_c in range(indptr[a], indptr[a + 1]):
+        c = indices[to_c]
+        if c == b:
+            continue
+        c_to_b = find_slot(indptr, indices, c, b)
+        if c_to_b < 0:
+            if directed[mirror[to_c]]:
+                return True  # 1: c -> a, with c and b apart
+        elif directed[c_to_b]:
+            if directed[to_c]:
+                return True  # 2: a -> c -> b
+            for to_d in range(indptr[a], indptr[a + 1]):
+                d = indices[to_d]
+                if d == b or d == c or not _undirected(arrows, to_d):
+                    continue
+                d_to_b, d_to_c = find_slot(indptr, indices, d, b), find_slot(indptr, indices, d, c)
+                if d_to_c < 0 and d_to_b >= 0 and directed[d_to_b] and _undirected(arrows, to_c):
+                    return True  # 3: a - c -> b and a - d -> b, with c and d apart
+                if rule_4 and d_to_b < 0 and d_to_c >= 0 and directed[d_to_c]:
+                    return True  # 4: a - d -> c -> b, with d and b apart
+    return False
+
+
+@kernel
+def _demand(arrows: Arrows, undecided: Array, demands: Array, rule_4: bool) -> tuple[int, int]:
+    """List this round's arrows, and keep at the front of `undecided` the edges that no rule has touched."""
+    n_demands = kept = 0
+    for i in range(len(undecided)):
+        slot, back = undecided[i], arrows.mirror[undecided[i]]
+        if not _undirected(arrows, slot):
+            continue
+        forward, backward = _is_demanded(arrows, slot, rule_4), _is_demanded(arrows, back, rule_4)
+        if forward and backward:
+            arrows.conflict[slot] = arrows.conflict[back] = True
+        elif forward or backward:
+            demands[n_demands, 0] = demands[n_demands, 1] = slot if forward else back
+            n_demands += 1
+        else:
+            undecided[kept] = slot
+            kept += 1
+    return n_demands, kept

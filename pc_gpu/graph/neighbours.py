@@ -1,0 +1,126 @@
+"""An undirected graph as sorted neighbour lists."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from pc_gpu.arrays import Array
+from pc_gpu.jit import inline, kernel
+
+
+class Neighbours:
+    """Compressed rows. Position s of `indices` is the slot of owners[s] -> indices[s]; mirror[s] is the way back."""
+
+    def __init__(self, indptr: Array, indices: Array, mirror: Array) -> None:
+        self.indptr, self.indices, self.mirror = self.lists = indptr, indices, mirror
+        self.n_nodes = len(indptr) - 1
+        self.n_edges = len(indices) // 2
+        self.degrees = indptr[1:] - indptr[:-1]
+
+    @classmethod
+    def from_edges(cls, n_nodes: int, edges: Array) -> "Neighbours":
+        """`edges` has each pair once, in any order."""
+        indptr = np.zeros(n_nodes + 1, np.int64)
+        indices, mirror = np.empty(2 * len(edges), np.int32), np.empty(2 * len(edges), np.int64)
+        _build(np.ascontiguousarray(edges, np.int32), indptr, indices, mirror, np.empty(n_nodes, np.int64))
+        return cls(indptr, indices, mirror)
+
+    @cached_property
+    def owners(self) -> Array:
+        return np.repeat(np.arange(self.n_nodes, dtype=np.int32), self.degrees)
+
+    def of(self, node: int) -> Array:
+        return self.indices[self.indptr[node] : self.indptr[node + 1]]
+
+    def edge_slots(self) -> Array:
+        """One slot per edge, the one that its lower end owns."""
+        return np.flatnonzero(self.owners < self.indices)
+
+    def edges(self) -> Array:
+        slots = self.edge_slots()
+        return np.column_stack([self.owners[slots], self.indices[slots]])
+
+    def find(self, x: Array, y: Array) -> Array:
+        """The slots of x -> y, or -1."""
+        slots = np.empty(len(x), np.int64)
+        _find_all(self.indptr, self.indices, np.array(x, np.int64), np.array(y, np.int64), slots)
+        return slots
+
+    def without(self, removed: Array) -> "Neighbours":
+        """`removed` flags both slots of each edge to drop."""
+        kept = np.flatnonzero(~removed)
+        if len(kept) == len(removed):
+            return self
+        renumbered = np.empty(len(removed), np.int64)
+        renumbered[kept] = np.arange(len(kept))
+        return Neighbours(np.searchsorted(kept, self.indptr), self.indices[kept], renumbered[self.mirror[kept]])
+
+    def to_sparse(self, present: Array | None = None) -> sparse.csr_array:
+        """A boolean matrix of all slots, or of those flagged."""
+        kept = np.arange(len(self.indices)) if present is None else np.flatnonzero(present)
+        # SciPy's graph routines want 32-bit indices.
+        indptr = np.searchsorted(kept, self.indptr).astype(np.int32 if len(kept) < 2**31 else np.int64)
+        return sparse.csr_array((np.ones(len(kept), bool), self.indices[kept], indptr), (self.n_nodes, self.n_nodes))
+
+    def unshielded_triples(self) -> Array:
+        """Every x - y - z with x < z not adjacent, as the slots of y -> x and y -> z."""
+        triples = np.empty((self.count_triples(), 2), np.int64)
+        return triples[: _list_unshielded(self.indptr, self.indices, triples)]
+
+    def count_triples(self) -> int:
+        """Pairs of edges that share a node, shielded or not."""
+        return int(self.degrees @ (self.degrees - 1)) // 2
+
+
+@inline
+def find_slot(indptr: Array, indices: Array, x: int, y: int) -> int:
+    low, high = indptr[x], indptr[x + 1]
+    while low < high:
+        middle = (low + high) // 2
+        if indices[middle] < y:
+            low = middle + 1
+        else:
+            high = middle
+    return low if low < indptr[x + 1] and indices[low] == y else -1
+
+
+@kernel
+def _find_all(indptr: Array, indices: Array, x: Array, y: Array, slots: Array) -> None:
+    for i in range(len(x)):
+        slots[i] = find_slot(indptr, indices, x[i], y[i])
+
+
+@kernel
+def _build(edges: Array, indptr: Array, indices: Array, mirror: Array, cursor: Array) -> None:
+    """Three counting passes: unsorted lists (parked in `mirror`), their transpose, which is sorted, and the mirror."""
+    n = len(cursor)
+    for i in range(len(edges)):
+        indptr[edges[i, 0] + 1] += 1
+        indptr[edges[i, 1] + 1] += 1
+    for x in range(n):
+        cursor[x] = indptr[x]
+        indptr[x + 1] += indptr[x]
+    for i in range(len(edges)):
+        for end in range(2):
+            mirror[cursor[edges[i, end]]] = edges[i, 1 - end]
+            cursor[edges[i, end]] += 1
+    for x in range(n - 1, -1, -1):
+        for slot in range(indptr[x], indptr[x + 1]):
+            cursor[mirror[slot]] -= 1
+            indices[cursor[mirror[slot]]] = x
+    for slot in range(len(indices)):
+        mirror[slot] = cursor[indices[slot]]
+        cursor[indices[slot]] += 1
+
+
+@kernel
+def _list_unshielded(indptr: Array, indices: Array, triples: Array) -> int:
+    count = 0
+    for y in range(len(indptr) - 1):
+        for first in range(indptr[y], indptr[y + 1]):
+            for second in range(first + 1, indptr[y + 1]):
+                if find_slot(indptr, indices, indices[first], indices[second]) < 0:
+                    triples[count, 0], triples[count, 1] = first, second
+                    count += 1
+    return count

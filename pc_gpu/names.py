@@ -1,0 +1,53 @@
+"""Variable names: defaults, checks and look-up."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cached_property
+from numbers import Integral
+
+SHOWN_NAMES = 5
+
+
+class Names:
+    def __init__(self, given: Iterable[Hashable] | None, count: int) -> None:
+        if isinstance(given, (str, bytes, set, frozenset)):
+            raise TypeError(f"names must be a list with one name per variable, not a {type(given).__name__}")
+        self._count = count
+        if given is not None:
+            self.labels = list(given.tolist() if hasattr(given, "tolist") else given)
+            if len(self.labels) != count:
+                raise ValueError(f"there are {len(self.labels)} names for {count} variables (variables are columns)")
+            if len(set(self.labels)) < count:
+                repeated = [name for name, times in Counter(self.labels).items() if times > 1]
+                raise ValueError(f"names must be unique; repeated: {first_few(repeated)}")
+
+    @cached_property
+    def labels(self) -> list[Hashable]:
+        return [f"X{number}" for number in range(1, self._count + 1)]
+
+    @cached_property
+    def _positions(self) -> dict[Hashable, int]:
+        return {label: position for position, label in enumerate(self.labels)}
+
+    @cached_property
+    def has_integers(self) -> bool:
+        """Whether an integer could mean one variable as a name and another as a position."""
+        return any(isinstance(label, Integral) and label != position for position, label in enumerate(self.labels))
+
+    def index(self, key: Hashable) -> int:
+        """By name or by position. Where the names are integers, such as Entrez ids, an integer is a name."""
+        if isinstance(key, Integral) and not self.has_integers:
+            if not 0 <= int(key) < self._count:
+                raise IndexError(f"variables are numbered 0 to {self._count - 1}; got {key}")
+            return int(key)
+        if key not in self._positions:
+            raise KeyError(f"no variable is named {key!r}")
+        return self._positions[key]
+
+    def describe(self, positions: Iterable[int]) -> str:
+        return first_few([self.labels[position] for position in positions])
+
+
+def first_few(items: Sequence[object]) -> str:
+    more = f" and {len(items) - SHOWN_NAMES:,} more" if len(items) > SHOWN_NAMES else ""
+    return ", ".join(map(str, items[:SHOWN_NAMES])) + more
