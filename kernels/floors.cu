@@ -28,7 +28,7 @@ __device__ inline bool invert(double* square, int size, double* pivot_row, doubl
 
 // A block per node: weights[slot] becomes 1 / (4 floor), and stays 0 where the node has no floors.
 // Each trial adds a share of what the last inverse leaves unexplained, and halves the share when that was too much.
-extern "C" __global__ void __launch_bounds__(BLOCK) find_floors(
+extern "C" __global__ void __launch_bounds__(BLOCK, 2) find_floors(
     const double* __restrict__ matrix, int64 p, const int64* __restrict__ indptr, const int* __restrict__ indices,
     const int64* __restrict__ nodes, int64 n_nodes, int64 width, double* scratch, double* weights) {
     double* square = scratch + blockIdx.x * width * (width + 4);

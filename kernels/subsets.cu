@@ -43,7 +43,7 @@ __device__ inline void consider(double& best, double xx, double xy, double yy, d
 }
 
 // A thread per job (x, y, via): out[job][whether the set has via][size] is the r nearest zero.
-extern "C" __global__ void __launch_bounds__(BLOCK) weakest_in_pools(
+extern "C" __global__ void __launch_bounds__(BLOCK, 2) weakest_in_pools(
     const double* __restrict__ matrix, int64 p, const int* __restrict__ pools, int64 pool_size,
     const int* __restrict__ jobs, int64 n_jobs, int64 max_size, double* out) {
     static_assert(EVIDENCE_SET_SIZE == 3, "the loops below are three deep");

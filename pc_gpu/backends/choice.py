@@ -7,6 +7,9 @@ from pc_gpu.backends.device import Device
 from pc_gpu.progress import Progress
 
 BACKENDS = ("auto", "cuda", "cpu")
+# "auto" takes a GPU from this many variables on, and sooner when many samples keep edges alive into deep levels.
+GPU_VARIABLES = 1000
+GPU_DEEP_VARIABLES, GPU_DEEP_SAMPLES = 100, 500
 
 
 def check_backend(backend: str) -> None:
@@ -15,8 +18,7 @@ def check_backend(backend: str) -> None:
 
 
 def search_gains_from_gpu(n_variables: int, n_samples: int) -> bool:
-    """Many variables make levels 0 and 1 large; many samples keep edges alive into the deep levels."""
-    return n_variables >= 1000 or (n_variables >= 100 and n_samples >= 500)
+    return n_variables >= (GPU_DEEP_VARIABLES if n_samples >= GPU_DEEP_SAMPLES else GPU_VARIABLES)
 
 
 def open_device(backend: str, gains_from_gpu: bool, gpu_bytes: int, progress: Progress) -> Device:

@@ -15,7 +15,7 @@ class Shape:
 
     warp: int = 32
     block: int = 256
-    search_blocks: int = 3  # resident on each multiprocessor during a deep level
+    search_blocks: int = 2  # resident on each multiprocessor during a deep level
     work_per_launch: int = 1 << 16  # a warp's budget, in passes of its lanes over candidates
     work_per_task: int = 256  # between a warp's looks at whether the queue has run dry
     split: int = 4  # tasks handed back per open frame

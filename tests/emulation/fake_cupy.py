@@ -1,0 +1,103 @@
+"""NumPy standing in for CuPy. RawModule builds the kernels for the host, and checks every launch's arguments."""
+
+import ctypes
+import re
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+from pc_gpu.backends.cuda.runtime import Gpu
+from pc_gpu.backends.cuda.source import Shape
+
+# Small enough that small inputs cross every boundary, and that warps hand their work back all the time.
+TINY = Shape(warp=4, block=8, search_blocks=1, work_per_launch=300, work_per_task=10, split=2)
+SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g")
+C_TYPES = {"double": np.float64, "int": np.int32, "int64": np.int64, "uint64": np.uint64, "bool": np.bool_}
+
+
+class OnDevice(np.ndarray):
+    """Marks the arrays that a kernel may be given."""
+
+
+def kernel_signatures(code):
+    found = re.findall(r'extern "C" __global__ void __launch_bounds__\(.*?\) (\w+)\((.*?)\) \{', code, re.DOTALL)
+    return {name: [part.strip() for part in parameters.split(",")] for name, parameters in found}
+
+
+def as_c_value(parameter, value):
+    dtype = C_TYPES[re.match(r"(?:const )?(\w+)", parameter)[1]]
+    if "*" not in parameter:
+        assert np.isscalar(value) and np.asarray(value).dtype == dtype, f"{parameter} got {value!r}"
+        return np.ctypeslib.as_ctypes_type(dtype)(value)
+    assert isinstance(value, OnDevice), f"{parameter} got host memory"
+    assert value.dtype == dtype and value.flags.c_contiguous, f"{parameter} got {value.dtype}, {value.strides}"
+    return ctypes.c_void_p(value.ctypes.data)
+
+
+class RawModule:
+    def __init__(self, code, options, shape):
+        self.code, self.options, self.shape = code, options, shape
+        self.signatures = kernel_signatures(code)
+
+    def compile(self):
+        entries = [
+            f'extern "C" bool launch_{name}(unsigned blocks, void** arguments) '
+            f"{{ return host::launch({name}, blocks, arguments, std::make_index_sequence<{len(parameters)}>()); }}"
+            for name, parameters in self.signatures.items()
+        ]
+        shim = Path(__file__).with_name("cuda_on_host.h")
+        sizes = f"-DEMULATED_WARP={self.shape.warp}", f"-DEMULATED_BLOCK={self.shape.block}"
+        with tempfile.TemporaryDirectory() as folder:
+            library = str(Path(folder, "kernels.so"))
+            flags = "-O1", "-shared", "-fPIC", "-fno-strict-aliasing", *sizes, *self.options
+            command = ["c++", *flags, "-include", shim, "-x", "c++", "-", "-o", library]
+            subprocess.run(command, input="\n".join([self.code, *entries]), text=True, check=True)
+            self.library = ctypes.CDLL(library)
+
+    def get_function(self, name):
+        entry = getattr(self.library, f"launch_{name}")
+        entry.restype = ctypes.c_bool
+
+        def launch(grid, block, arguments):
+            assert block == (self.shape.block,) and 0 < grid[0] < 2**31
+            values = [as_c_value(*pair) for pair in zip(self.signatures[name], arguments, strict=True)]
+            addresses = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+            assert entry(grid[0], addresses), f"{name} deadlocked at a barrier"
+
+        return launch
+
+
+class FakeCupy:
+    def __init__(self, shape, flags):
+        device = SimpleNamespace(attributes={"MultiProcessorCount": 2}, mem_info=(1 << 33, 1 << 33))
+        stream = SimpleNamespace(synchronize=lambda: None)
+        self.cuda = SimpleNamespace(Device=lambda: device, get_current_stream=lambda: stream)
+        self.RawModule = lambda code, options: RawModule(code, (*options, *flags), shape)
+
+    def __getattr__(self, name):
+        return getattr(np, name)
+
+    def get_default_memory_pool(self):
+        return SimpleNamespace(free_bytes=lambda: 0)
+
+    def asarray(self, array):
+        return array if isinstance(array, OnDevice) else np.array(array).view(OnDevice)
+
+    def zeros(self, shape, dtype=float):
+        return np.zeros(shape, dtype).view(OnDevice)
+
+    def empty(self, shape, dtype=float):
+        poison = np.nan if np.dtype(dtype).kind == "f" else 1 << 30
+        return np.full(shape, poison, dtype).view(OnDevice)
+
+    def concatenate(self, arrays):
+        return np.concatenate(arrays).view(OnDevice)
+
+
+@cache
+def emulated_gpu(shape=TINY, flags=()):
+    return Gpu(FakeCupy(shape, flags), shape)

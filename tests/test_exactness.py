@@ -1,0 +1,57 @@
+"""Speed changes no answer: not the bound, the screen, the thread count or the device. These inputs outgrow the reference."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import pc_gpu
+from pc_gpu import api
+from pc_gpu.backends import gaussian
+from pc_gpu.backends.cpu import workers
+from tests.problems import factor_data
+
+PROBLEMS = {"deep": factor_data(45, 2500, 1, factors=4), "wide": factor_data(700, 60, 2, factors=5)}
+
+
+def assert_same(one, other):
+    assert (one.adjacency != other.adjacency).nnz == 0
+    assert one.levels["edges"].tolist() == other.levels["edges"].tolist()
+    pd.testing.assert_frame_equal(one.edges(), other.edges(), rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_bound_skips_tests_and_changes_nothing(backend, seed, monkeypatch):
+    data = factor_data(17, 4000, seed, factors=2)
+    bounded = pc_gpu.pc(data, backend=backend)
+    monkeypatch.setattr(gaussian, "MAX_BOUNDED_DEGREE", 0)
+    plain = pc_gpu.pc(data, backend="cpu")
+    assert_same(bounded, plain)
+    assert bounded.levels["tests"][3:].sum() < plain.levels["tests"][3:].sum()
+
+
+def test_the_bound_on_large_neighbourhoods(real_backend, monkeypatch):
+    bounded = pc_gpu.pc(PROBLEMS["deep"], 0.01, backend=real_backend)
+    monkeypatch.setattr(gaussian, "MAX_BOUNDED_DEGREE", 0)
+    assert_same(bounded, pc_gpu.pc(PROBLEMS["deep"], 0.01, backend="cpu"))
+
+
+def test_dot_products_and_the_matrix_agree(real_backend, monkeypatch):
+    from_rows = pc_gpu.pc(PROBLEMS["wide"], backend=real_backend)
+    monkeypatch.setattr(api, "MATRIX_TO_DATA", 1000)
+    assert_same(from_rows, pc_gpu.pc(PROBLEMS["wide"], backend="cpu"))
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_runs_repeat_exactly_on_any_number_of_threads(real_backend, name, monkeypatch):
+    tables = []
+    for count in 1, 2, 7:
+        monkeypatch.setattr(workers, "thread_count", lambda count=count: count)
+        tables.append(pc_gpu.pc(PROBLEMS[name], 0.01, backend=real_backend).edges())
+    assert tables[0].equals(tables[1]) and tables[0].equals(tables[2])
+
+
+def test_twenty_thousand_variables(real_backend):
+    data, dag = pc_gpu.simulate(20_000, 100, degree=2, seed=0)
+    assert data.shape == (100, 20_000) and 19_000 < dag.nnz < 21_000
+    skeleton = pc_gpu.pc(data, 1e-5, backend=real_backend).skeleton
+    assert skeleton.multiply(dag).nnz > 0.8 * np.count_nonzero(skeleton.data) / 2 > 4000
