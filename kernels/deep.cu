@@ -18,6 +18,7 @@ struct Ends {
 struct Frame {
     Ends ends;
     double next_key;  // of the best candidate not yet branched on
+    double shared;    // what the candidates' scores have in common
     int first;        // no candidate before this one is in the pool
     int left;         // candidates in the pool
     int rank;         // of the next branch
@@ -68,25 +69,78 @@ struct EdgeSearch {
         return next;
     }
 
-    // Bounds how far each candidate can move the covariance of the ends towards zero.
-    __device__ void score(int depth, const Frame& frame) const {
-        const double *a = row(depth, WITH_X), *b = row(depth, WITH_Y), *v = row(depth, VARIANCE);
-        // Any balance gives a valid bound, so float is enough for it.
-        float reach_x = 1e-15f, reach_y = 1e-15f;
-        for (int k = frame.first + lane_index(); k < degree; k += WARP) {
-            if (!(v[k] > 0)) continue;
-            reach_x += (float)(a[k] * a[k] * weights[k]);
-            reach_y += (float)(b[k] * b[k] * weights[k]);
+    // The scale between the two ends at which the candidates explain equally much of each. Any value is valid.
+    __device__ float balance() const {
+        float of_x = 1e-15f, of_y = 1e-15f;
+        for (int k = lane_index(); k < degree; k += WARP) {
+            if (!(row(0, VARIANCE)[k] > 0)) continue;
+            of_x += (float)(row(0, WITH_X)[k] * row(0, WITH_X)[k] * weights[k]);
+            of_y += (float)(row(0, WITH_Y)[k] * row(0, WITH_Y)[k] * weights[k]);
         }
-        const double balance = sqrtf(warp_sum(reach_x) / warp_sum(reach_y));
-        const double signed_balance = copysign(balance, frame.ends.xy), scale = 1 / balance;
+        return sqrtf(sqrtf(warp_sum(of_y) / warp_sum(of_x)));
+    }
+
+    // The low bits hold the index, so that keys differ and ties go to the first candidate. They round upwards.
+    __device__ static double key_of(double score, int k) {
+        return __longlong_as_double((__double_as_longlong(score + 1e-200) | INDEX_MASK) + INDEX_MASK + 1 - k);
+    }
+
+    // Bounds how far each candidate can move the ends' covariance towards zero, and counts the scores from `cut` up.
+    // A score is g^2 / floor, where g is the candidate's covariance with the balanced mean of the ends.
+    __device__ int score(int depth, const Frame& frame, double balance, double cut) const {
+        const double of_x = balance / 2, of_y = copysign(0.5 / balance, frame.ends.xy);
+        int heavy = 0;
         for (int k = frame.first + lane_index(); k < degree; k += WARP) {
-            const double joint = a[k] + signed_balance * b[k];
-            // The low bits hold the index, so that keys differ and ties go to the first candidate.
-            const int64 key = __double_as_longlong(joint * joint * weights[k] * scale + 1e-200) | INDEX_MASK;
-            row(depth, SCORE)[k] = v[k] == v[k] ? __longlong_as_double(key - k) : -1;
+            const bool in_pool = row(depth, VARIANCE)[k] == row(depth, VARIANCE)[k];
+            const double g = in_pool ? of_x * row(depth, WITH_X)[k] + of_y * row(depth, WITH_Y)[k] : 0;
+            const double key = in_pool ? key_of(g * g * weights[k], k) : -1;
+            row(depth, FACTOR)[k] = g * weights[k];
+            row(depth, SCORE)[k] = key;
+            heavy += in_pool && key >= cut;
         }
         __syncwarp();
+        return warp_sum(heavy);
+    }
+
+    // After `score`: takes out of the scores what the candidates have in common, and returns it, to be counted once.
+    __device__ double shift_scores(int depth, const Frame& frame) {
+        const int mine = frame.first + lane_index();
+        const double* w = row(depth, FACTOR);
+        // u = (covariance of the pool - floors) w, in a row of the last frame, which is never entered.
+        double* u = row(level - 1, 0);
+        for (int k = mine; k < degree; k += 2 * WARP) {
+            const int second = min(k + WARP, degree - 1);
+            const double *column = matrix + candidates[k], *second_column = matrix + candidates[second];
+            double sum = -w[k] / weights[k], second_sum = -w[second] / weights[second];
+#pragma unroll 4
+            for (int j = frame.first; j < degree; ++j) {
+                const int64 offset = candidates[j] * p;
+                sum += w[j] * column[offset];
+                second_sum += w[j] * second_column[offset];
+            }
+            u[k] = sum;
+            if (k + WARP < degree) u[second] = second_sum;
+        }
+        for (int member = 0; member < depth; ++member) {
+            const double* factor = row(member, FACTOR);
+            double along = 0;
+            for (int k = mine; k < degree; k += WARP) along += factor[k] * w[k];
+            along = warp_sum(along);
+            for (int k = mine; k < degree; k += WARP) u[k] -= along * factor[k];
+        }
+        double curvature = 1e-300, spread = 0;
+        for (int k = mine; k < degree; k += WARP)
+            if (row(depth, SCORE)[k] > 0) curvature += u[k] * w[k], spread += u[k] * u[k] * weights[k];
+        curvature = fabs(warp_sum(curvature));
+        const double share = fmin(SCORE_SKEW * (level - depth) / frame.left, 1.0);
+        const double shift = share * curvature / (curvature + share * warp_sum(spread));
+        for (int k = mine; k < degree; k += WARP) {
+            const double g = w[k] / weights[k] - shift * u[k];
+            if (row(depth, SCORE)[k] > 0) row(depth, SCORE)[k] = key_of(g * g * weights[k], k);
+        }
+        work += frame.left * (degree / WARP + 1) / 4;
+        __syncwarp();
+        return shift * shift * curvature;
     }
 
     __device__ double best_key_below(int depth, int first, double ceiling) const {
@@ -217,7 +271,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
             search.row(0, VARIANCE)[k] = begin + k == slot ? NOT_A_NUMBER : 1;
         }
         const bool bounded = search.weights[0] > 0;
-        Frame frame = {{1, matrix[x * p + y], 1}, 0, 0, degree - 1, 0, task ? (int)task[RANKS] : 0, 0};
+        const float balance = bounded ? search.balance() : 1;
+        Frame frame = {{1, matrix[x * p + y], 1}, 0, 0, 0, degree - 1, 0, task ? (int)task[RANKS] : 0, 0};
         int depth = 0, checkpoint = search.work + WORK_PER_TASK;
 
         for (bool entering = true;;) {
@@ -226,12 +281,20 @@ extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
             if (limit < 0) break;
             const int wanted = level - depth;
             const Ends& ends = frame.ends;
-            const double need = bounded ? fabs(ends.xy) - limit * sqrt(ends.xx * ends.yy) - BOUND_SLACK : -UNBOUNDED;
+            double need = bounded ? fabs(ends.xy) - limit * sqrt(ends.xx * ends.yy) - BOUND_SLACK : -UNBOUNDED;
             search.work += degree / WARP + 1;
-            if (entering && (need > 0 || wanted > 2)) search.score(depth, frame);
-            if (wanted == 2) {
+            int heavy = 1;
+            if (entering) {
+                frame.shared = 0;
+                // A task finds its branch by rank, so scores that order branches must not depend on the limit.
+                if (need > 0 || wanted > 2) heavy = search.score(depth, frame, balance, need / wanted);
+                if (bounded && heavy && (wanted > 2 || (need > 0 && heavy * SHIFT_WORTH > frame.left)))
+                    frame.shared = search.shift_scores(depth, frame);
+            }
+            need -= frame.shared;
+            if (heavy && wanted == 2) {
                 search.test_pairs(frame, need);
-            } else {
+            } else if (heavy) {
                 const double key = entering ? search.best_key_below(depth, frame.first, UNBOUNDED) : frame.next_key;
                 frame.next_key = search.best_key_below(depth, frame.first, key);
                 entering = false;

@@ -9,17 +9,20 @@ __device__ inline bool separates(double c, double a, double b, double tau2) {
 }
 
 // A warp per node: counts its neighbours, and ranks the strongest one that each lane saw. -1 fills empty places.
+// No other |correlation| of the node is above its weak ceiling.
 extern "C" __global__ void __launch_bounds__(BLOCK) survey_rows(
-    const double* __restrict__ matrix, int64 p, double tau0, int64* degrees, int* strong, double* strong_values) {
+    const double* __restrict__ matrix, int64 p, double tau0, int64* degrees, int* strong, double* strong_values,
+    double* weak_ceilings) {
     const int lane = lane_index();
     for (int64 x = warp_index(); x < p; x += warp_count()) {
         int degree = 0, best = -1;
-        double best_value = 0;
+        double best_value = 0, runner_up = tau0;
 #pragma unroll 4
         for (int y = lane; y < p; y += WARP) {
             const double c = matrix[x * p + y];
             if (y == x || fabs(c) <= tau0) continue;
             ++degree;
+            runner_up = fmax(runner_up, fmin(fabs(c), fabs(best_value)));
             if (fabs(c) > fabs(best_value)) best = y, best_value = c;
         }
         int rank = 0;
@@ -30,19 +33,21 @@ extern "C" __global__ void __launch_bounds__(BLOCK) survey_rows(
         strong[x * WARP + rank] = best;
         strong_values[x * WARP + rank] = best_value;
         degree = warp_sum(degree);
-        if (lane == 0) degrees[x] = degree;
+        runner_up = warp_max(runner_up);
+        if (lane == 0) degrees[x] = degree, weak_ceilings[x] = runner_up;
     }
 }
 
-// The whole warp looks for any separator of x and y.
+// The whole warp looks for a separator of x and y that is a strong neighbour of neither.
 __device__ inline bool scan_pair(
-    const double* __restrict__ matrix, int64 p, int x, int y, double strongest_of_y, double tau0, double tau,
-    uint64& tests) {
+    const double* __restrict__ matrix, int64 p, int x, int y, const double* __restrict__ weak_ceilings, double tau0,
+    double tau, uint64& tests) {
     const double* __restrict__ row_x = matrix + x * p;
     const double* __restrict__ row_y = matrix + y * p;
     const double c = row_x[y];
-    // A separator needs |ab| >= (|c| - tau) / (1 - tau), which spares most reads of the row that is not in cache.
-    const double least_a = ((fabs(c) - tau) / (1 - tau) - BOUND_SLACK) / strongest_of_y;
+    // A separator needs |ab| >= (|c| - tau) / (1 - tau), which spares most scans, and most reads of row y in the rest.
+    const double least_a = ((fabs(c) - tau) / (1 - tau) - BOUND_SLACK) / weak_ceilings[y];
+    if (least_a > weak_ceilings[x]) return false;
     for (int start = 0; start < p; start += SCAN_UNROLL * WARP) {
         double a[SCAN_UNROLL], b[SCAN_UNROLL];
         bool wanted[SCAN_UNROLL], found = false;
@@ -68,7 +73,8 @@ __device__ inline bool scan_pair(
 // counters: the edges written, and the tests run.
 extern "C" __global__ void __launch_bounds__(BLOCK) thin_rows(
     const double* __restrict__ matrix, int64 p, int64 first_row, int64 end_row, double tau0, double tau,
-    const int* __restrict__ strong, const double* __restrict__ strong_values, int* edges, uint64* counters) {
+    const int* __restrict__ strong, const double* __restrict__ strong_values,
+    const double* __restrict__ weak_ceilings, int* edges, uint64* counters) {
     const int lane = lane_index();
     uint64 tests = 0;
     for (int64 x = first_row + blockIdx.x; x < end_row; x += gridDim.x) {
@@ -92,8 +98,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK) thin_rows(
                 const bool found = usable && separates(
                     matrix[x * p + other], matrix[x * p + k], strong_values[other * WARP + lane], tau * tau);
                 if (__any_sync(ALL_LANES, found)) continue;
-                if (!scan_pair(matrix, p, x, other, fabs(strong_values[other * WARP]), tau0, tau, tests))
-                    survivors |= 1u << bit;
+                if (!scan_pair(matrix, p, x, other, weak_ceilings, tau0, tau, tests)) survivors |= 1u << bit;
             }
             if (!survivors) continue;
             const int64 place = warp_reserve(&counters[0], __popc(survivors)) + __popc(survivors & ((1u << lane) - 1));

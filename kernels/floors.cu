@@ -26,7 +26,7 @@ __device__ inline bool invert(double* square, int size, double* pivot_row, doubl
     return __syncthreads_and(safe);
 }
 
-// A block per node: weights[slot] becomes 1 / (4 floor), and stays 0 where the node has no floors.
+// A block per node: weights[slot] becomes 1 / floor, and stays 0 where the node has no floors.
 // Each trial adds a share of what the last inverse leaves unexplained, and halves the share when that was too much.
 extern "C" __global__ void __launch_bounds__(BLOCK, 2) find_floors(
     const double* __restrict__ matrix, int64 p, const int64* __restrict__ indptr, const int* __restrict__ indices,
@@ -38,7 +38,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 2) find_floors(
         const int64 x = nodes[task], begin = indptr[x];
         const int degree = indptr[x + 1] - begin;
         for (int k = threadIdx.x; k <= degree; k += BLOCK) floors[k] = room[k] = 0;
-        double share = 0.5;
+        double share = FLOOR_SHARE;
         bool found = false;
         for (int trial = 0; trial <= FLOOR_TRIALS; ++trial) {
             // With the node in the first trial, success also proves that none of its tests is undefined.
@@ -62,6 +62,6 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 2) find_floors(
             }
         }
         if (found)
-            for (int k = threadIdx.x; k < degree; k += BLOCK) weights[begin + k] = 0.25 / floors[k];
+            for (int k = threadIdx.x; k < degree; k += BLOCK) weights[begin + k] = 1 / floors[k];
     }
 }

@@ -17,9 +17,14 @@ EVIDENCE_NEIGHBOURS = 20
 # After an early stop, a skeleton with more pairs of edges that share a node is left unoriented.
 MAX_TRIPLES = 5_000_000
 
-# Variance floors (docs/algorithm.md): the trials spent raising them, and the least pivot that certifies one.
+# Variance floors (docs/algorithm.md): the trials spent raising them, the first step, and the least safe pivot.
 FLOOR_TRIALS = 4
+FLOOR_SHARE = 0.4
 FLOOR_PIVOT = 1e-4
+# How much more than an average candidate the bound expects the best ones to score. Any value gives a valid bound.
+SCORE_SKEW = 1.4
+# Shifting the scores costs as much as one in this many of the branches that it can spare.
+SHIFT_WORTH = 8
 
 # Rows of standardised data are padded with zeros to whole 64-byte vectors.
 ROW_MULTIPLE = 8

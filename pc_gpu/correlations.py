@@ -12,6 +12,7 @@ from pc_gpu.names import Names
 # Rounding that a covariance matrix may show, as one computed in float32 or saved to six digits does.
 COVARIANCE_SLACK = 1e-5
 ENTRIES_PER_STEP = 1 << 23
+CACHED_ENTRIES = 1 << 16
 
 
 class Correlations(NamedTuple):
@@ -68,20 +69,20 @@ def _standardise(values: DeviceArray, names: Names, xp: Any) -> tuple[DeviceArra
     n, p = values.shape
     table = xp.zeros((p, round_up(n, ROW_MULTIPLE)))
     spread = xp.empty(p)
-    height = max(ENTRIES_PER_STEP // n, 1)
+    height = max(min(ENTRIES_PER_STEP, CACHED_ENTRIES if xp is np else n * p) // n, 1)
     with np.errstate(invalid="ignore", over="ignore"):
         for top in range(0, p, height):
-            rows = table[top : top + height, :n]
-            rows[...] = values[:, top : top + height].T
+            rows = values[:, top : top + height].T.astype(np.float64, order="C")
             # Into [-1, 1] before any square, so that neither a huge offset nor an extreme scale costs digits.
             high, low = rows.max(axis=1, keepdims=True), rows.min(axis=1, keepdims=True)
             middle = xp.where(high == low, high, high / 2 + low / 2)
             half_range = xp.maximum(high - middle, middle - low)
-            spread[top : top + height] = half_range[:, 0]
+            spread[top : top + height], constant = half_range[:, 0], half_range == 0
             rows -= middle
-            rows /= half_range + (half_range == 0)
-            rows -= rows.mean(axis=1, keepdims=True)
-            rows /= xp.sqrt((rows * rows).sum(axis=1, keepdims=True)) + (half_range == 0)
+            rows /= half_range + constant
+            rows -= rows.sum(axis=1, keepdims=True) / n
+            rows *= 1 / (xp.sqrt((rows * rows).sum(axis=1, keepdims=True)) + constant)
+            table[top : top + height, :n] = rows
     spread = to_host(spread)
     _require_finite(np.isfinite(spread), names)
     return table, spread == 0

@@ -1,6 +1,7 @@
 """Sets constant and duplicate columns aside before the search, and puts them back after it."""
 
 import math
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from pc_gpu.config import DUPLICATE_GAP
 from pc_gpu.correlations import ENTRIES_PER_STEP, Correlations
 from pc_gpu.jit import kernel
 
-PROJECTIONS = 8
+PROJECTIONS = 4
 
 
 class Reduction(NamedTuple):
@@ -75,12 +76,18 @@ def _suspects_in_matrix(matrix: Any, xp: Any) -> tuple[Array, Any]:
 
 def _suspects_in_rows(rows: Any, xp: Any) -> tuple[Array, Any]:
     """Twins are near each other, up to sign, along every direction; sorting along one finds them without p^2 work."""
-    directions = np.sin(np.arange(1.0, rows.shape[1] * PROJECTIONS + 1) ** 2).reshape(-1, PROJECTIONS)
-    shadows = np.abs(to_host(rows @ xp.asarray(directions / np.linalg.norm(directions, axis=0))))
+    # Not through the host's BLAS, whose threads would spin on and take cores from the search.
+    shadows = np.abs(to_host(xp.einsum("ij,kj->ik", rows, xp.asarray(_directions(rows.shape[1])))))
     order = np.argsort(shadows[:, 0])
     near = np.zeros(len(rows), bool)
     _mark_near(shadows[order], order, 1.01 * math.sqrt(2 * DUPLICATE_GAP), near)
     return near, lambda suspects: shadows[suspects, 0]
+
+
+@lru_cache(maxsize=4)
+def _directions(size: int) -> Array:
+    directions = np.random.default_rng(0).random((PROJECTIONS, size)) - 0.5
+    return directions / np.linalg.norm(directions, axis=1, keepdims=True)
 
 
 @kernel

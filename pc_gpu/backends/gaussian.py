@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from pc_gpu import fisher
-from pc_gpu.arrays import Array, expand_runs, offsets_of, to_host
+from pc_gpu.arrays import Array, offsets_of, to_host
 from pc_gpu.backends.base import Backend, BestSets, Verdicts, Weakest
 from pc_gpu.backends.cpu.device import CpuDevice
 from pc_gpu.backends.device import Device, SetSearch, subset_counts
@@ -77,10 +77,10 @@ class GaussianBackend(Backend):
         offsets[both], offsets[-1] = starts[:-1], starts[-1]
         best_with = self._search(graph, level, limits, np.unique(owners), offsets)[0].best_with
         best = np.minimum.reduceat(best_with, starts[:-1]).reshape(2, -1).min(axis=0)
-        side, place = expand_runs(graph.degrees[owners])
-        tied = best_with <= best[side % len(slots)] + CORRELATION_TIE
-        members = graph.indices[graph.indptr[owners[side[tied]]] + place[tied]]
-        return BestSets(fisher.statistic(best, self._n_samples, level), side[tied] % len(slots), members)
+        tied = np.flatnonzero(best_with <= np.repeat(np.tile(best + CORRELATION_TIE, 2), graph.degrees[owners]))
+        side = np.searchsorted(starts, tied, side="right") - 1
+        members = graph.indices[graph.indptr[owners[side]] + tied - starts[side]]
+        return BestSets(fisher.statistic(best, self._n_samples, level), side % len(slots), members)
 
     def statistics(self, x: Array, y: Array, sets: Array | None = None) -> Array:
         sets = np.empty((len(x), 0)) if sets is None else sets

@@ -8,7 +8,8 @@ from pc_gpu.arrays import Array
 from pc_gpu.graph.neighbours import Neighbours
 from pc_gpu.jit import helper, kernel
 
-PROPOSALS_PER_CALL = 4096
+GROUPS_PER_CALL = 4096
+_WAITING = -1
 
 
 class Arrows(NamedTuple):
@@ -20,8 +21,7 @@ class Arrows(NamedTuple):
     directed: Array
     conflict: Array
     proposed: Array
-    position: Array  # of each node in `order`
-    order: Array  # topological, which confines the search for a cycle
+    height: Array  # per node: above that of each parent, which confines the search for a cycle
     visited: Array  # per node, the number of the last search that reached it; then the count of searches
     stack: Array
 
@@ -29,7 +29,7 @@ class Arrows(NamedTuple):
 def no_arrows(graph: Neighbours) -> Arrows:
     n = graph.n_nodes
     directed, conflict, proposed = np.zeros((3, len(graph.indices)), bool)
-    nodes = np.arange(n), np.arange(n), np.zeros(n + 1, np.int64), np.empty(n, np.int64)
+    nodes = np.zeros(n, np.int64), np.zeros(n + 1, np.int64), np.empty(n, np.int64)
     return Arrows(*graph.lists, directed, conflict, proposed, *nodes)
 
 
@@ -40,28 +40,28 @@ def add_groups(arrows: Arrows, proposals: Array, starts: Array) -> None:
     are marked as conflicts. The order within a group does not matter.
     """
     accepted = np.empty(len(proposals), bool)
-    for first in range(0, len(starts) - 1, PROPOSALS_PER_CALL):
-        _add_groups(arrows, proposals, starts[first : first + PROPOSALS_PER_CALL + 1], accepted)
+    for first in range(0, len(starts) - 1, GROUPS_PER_CALL):
+        _add_groups(arrows, proposals, starts[first : first + GROUPS_PER_CALL + 1], accepted)
 
 
 @helper
 def _reaches(arrows: Arrows, source: int, target: int, horizon: int) -> bool:
-    """Follow arrows and proposals through nodes placed up to `horizon`, marking them as visited."""
+    """Follow arrows and proposals through nodes of a height up to `horizon`."""
     visited, stack = arrows.visited, arrows.stack
     visited[-1] += 1
     search = visited[source] = visited[-1]
-    stack[0], height = source, int(arrows.position[source] <= horizon)
-    while height:
-        height -= 1
-        node = stack[height]
+    stack[0], waiting = source, int(arrows.height[source] <= horizon)
+    while waiting:
+        waiting -= 1
+        node = stack[waiting]
         for slot in range(arrows.indptr[node], arrows.indptr[node + 1]):
             if arrows.directed[slot] or arrows.proposed[slot]:
                 child = arrows.indices[slot]
                 if child == target:
                     return True
-                if visited[child] != search and arrows.position[child] <= horizon:
-                    visited[child], stack[height] = search, child
-                    height += 1
+                if visited[child] != search and arrows.height[child] <= horizon:
+                    visited[child], stack[waiting] = search, child
+                    waiting += 1
     return False
 
 
@@ -70,28 +70,28 @@ def _closes_cycle(arrows: Arrows, slot: int, horizon: int) -> bool:
     if arrows.directed[slot] or arrows.directed[arrows.mirror[slot]]:
         return not arrows.directed[slot]
     tail, head = np.int64(arrows.indices[arrows.mirror[slot]]), np.int64(arrows.indices[slot])
-    return _reaches(arrows, head, tail, max(horizon, arrows.position[tail]))
+    return _reaches(arrows, head, tail, max(horizon, arrows.height[tail]))
 
 
 @helper
 def _insert(arrows: Arrows, slot: int) -> None:
-    """Set an arrow that closes no cycle, and move its head's descendants behind its tail in the order."""
-    tail, head = np.int64(arrows.indices[arrows.mirror[slot]]), np.int64(arrows.indices[slot])
-    low, high = arrows.position[head], arrows.position[tail]
-    if low < high:
-        _reaches(arrows, head, tail, high)
-        moved = 0
-        for place in range(low, high + 1):
-            node = arrows.order[place]
-            if arrows.visited[node] == arrows.visited[-1]:
-                arrows.stack[moved] = node
-                moved += 1
-            else:
-                arrows.order[place - moved], arrows.position[node] = node, place - moved
-        for i in range(moved):
-            place = high + 1 - moved + i
-            arrows.order[place], arrows.position[arrows.stack[i]] = arrows.stack[i], place
+    """Set an arrow that closes no cycle, and lift the descendants that it leaves too low."""
+    if arrows.directed[slot]:
+        return
     arrows.directed[slot] = True
+    height, visited, stack = arrows.height, arrows.visited, arrows.stack
+    stack[0], waiting = arrows.indices[arrows.mirror[slot]], 1
+    while waiting:
+        waiting -= 1
+        node = stack[waiting]
+        visited[node] = 0
+        for onward in range(arrows.indptr[node], arrows.indptr[node + 1]):
+            child = arrows.indices[onward]
+            if arrows.directed[onward] and height[child] <= height[node]:
+                height[child] = height[node] + 1
+                if visited[child] != _WAITING:
+                    visited[child], stack[waiting] = _WAITING, child
+                    waiting += 1
 
 
 @kernel
@@ -108,7 +108,7 @@ def _add_groups(arrows: Arrows, proposals: Array, starts: Array, accepted: Array
                     slot = proposals[i, side]
                     if not arrows.directed[slot]:
                         arrows.proposed[slot] = True
-                        horizon = max(horizon, arrows.position[arrows.indices[arrows.mirror[slot]]])
+                        horizon = max(horizon, arrows.height[arrows.indices[arrows.mirror[slot]]])
             for i in range(begin, end):
                 for side in range(1 + (proposals[i, 0] != proposals[i, 1])):
                     accepted[i] = accepted[i] and not _closes_cycle(arrows, proposals[i, side], horizon)

@@ -29,12 +29,12 @@ from pc_gpu.backends.cpu.simd import (
 )
 from pc_gpu.backends.cpu.workers import claim, stopped
 from pc_gpu.backends.device import SetSearch
-from pc_gpu.config import BOUND_SLACK, CORRELATION_TIE, MIN_VARIANCE
+from pc_gpu.config import BOUND_SLACK, CORRELATION_TIE, MIN_VARIANCE, SCORE_SKEW, SHIFT_WORTH
 from pc_gpu.jit import helper, inline, kernel
 
 # A frame's rows, its numbers and its counters.
 WITH_X, WITH_Y, VARIANCE, SCORE, FACTOR, ROWS = range(6)
-KXX, KXY, KYY, NEXT_SCORE = range(4)
+KXX, KXY, KYY, NEXT_SCORE, SHARED_SCORE = range(5)
 PICK, NEXT_PICK, FIRST, LEFT = range(4)
 
 
@@ -44,7 +44,7 @@ class Scratch(NamedTuple):
     nodes: Array
     places: Array  # where each row of the block stands in the node's list
     ranks: Array  # the reverse of `places`
-    weights: Array  # row 0: 1 / (4 floor), or 0 without floors; rows 1 and 2: work space
+    weights: Array  # row 0: 1 / floor, or 0 without floors; rows 1 and 2: work space
     rows: Array
     numbers: Array
     counters: Array
@@ -53,12 +53,12 @@ class Scratch(NamedTuple):
 def make_scratch(max_degree: int, max_bounded_degree: int, level: int) -> Scratch:
     width, bounded_width = round_up(max_degree + 1, DOUBLES), round_up(max_bounded_degree + 1, DOUBLES)
     return Scratch(
-        _aligned_zeros(width, width),
+        _aligned_zeros(width, width + 3 * DOUBLES),  # `_shift_scores` reads four vectors at a time
         _aligned_zeros(bounded_width, bounded_width),
         *np.empty((3, width), np.int64),
-        _aligned_zeros(3, width),
+        _aligned_zeros(3, width + 3 * DOUBLES),
         _aligned_zeros(level * ROWS, width),
-        np.empty((level, 4)),
+        np.empty((level, 5)),
         np.empty((level, 4), np.int64),
     )
 
@@ -90,7 +90,7 @@ def _prepare_node(table: Array, is_matrix: bool, search: SetSearch, x: int, scra
     if not (search.bounded[x] and find_floors(scratch.block, degree, scratch.inverse, weights[1], weights[2])):
         return False
     for k in range(degree):
-        weights[0, k] = 0.25 / weights[1, k]
+        weights[0, k] = 1 / weights[1, k]
     return True
 
 
@@ -104,19 +104,70 @@ def _conditioned_row(block: Array, rows: Array, depth: int, j: int, k: int) -> o
 
 
 @inline
-def _score(rows: Array, weights: Array, frame: int, first: int, degree: int, kxy: float) -> None:
-    """Bound how far each candidate can move the covariance of the ends towards zero."""
-    reach_x = reach_y = splat(1e-30)
-    for k in range(first, degree, DOUBLES):
-        usable, weight = load(rows, frame + VARIANCE, k) > 0.0, load(weights, 0, k)
-        a, b = load(rows, frame + WITH_X, k), load(rows, frame + WITH_Y, k)
-        reach_x, reach_y = reach_x + where(usable, a * a * weight, 0.0), reach_y + where(usable, b * b * weight, 0.0)
-    balance = math.sqrt(total(reach_x) / total(reach_y))
-    signed, scale = math.copysign(balance, kxy), 1 / balance
-    for k in range(first, degree, DOUBLES):
-        joint = load(rows, frame + WITH_X, k) + signed * load(rows, frame + WITH_Y, k)
+def _balance(rows: Array, weights: Array, degree: int) -> float:
+    """The scale between the two ends at which the candidates explain equally much of each."""
+    of_x = of_y = splat(1e-30)
+    for k in range(0, degree, DOUBLES):
+        weight = where(load(rows, VARIANCE, k) > 0.0, load(weights, 0, k), 0.0)
+        a, b = load(rows, WITH_X, k), load(rows, WITH_Y, k)
+        of_x, of_y = of_x + a * a * weight, of_y + b * b * weight
+    return (total(of_y) / total(of_x)) ** 0.25
+
+
+@inline
+def _score(scratch: Scratch, depth: int, degree: int, balance: float, cut: float) -> int:
+    """Bound how far each candidate can move the ends' covariance towards zero, and count the scores from `cut` up.
+
+    A score is g^2 / floor, where g is the candidate's covariance with the balanced mean of the ends.
+    """
+    rows, weights, frame = scratch.rows, scratch.weights, depth * ROWS
+    of_x, of_y, heavy = balance / 2, math.copysign(0.5 / balance, scratch.numbers[depth, KXY]), 0
+    for k in range(scratch.counters[depth, FIRST], degree, DOUBLES):
         in_pool = load(rows, frame + VARIANCE, k) >= -math.inf
-        store(rows, frame + SCORE, k, where(in_pool, joint * joint * load(weights, 0, k) * scale, -1.0))
+        g = where(in_pool, of_x * load(rows, frame + WITH_X, k) + of_y * load(rows, frame + WITH_Y, k), 0.0)
+        w = g * load(weights, 0, k)
+        score = where(in_pool, g * w, -1.0)
+        store(rows, frame + FACTOR, k, g)
+        store(weights, 1, k, w)
+        store(rows, frame + SCORE, k, score)
+        heavy += count_bits(bits(score >= cut))
+    return heavy
+
+
+@inline
+def _shift_scores(scratch: Scratch, depth: int, degree: int, wanted: int) -> float:
+    """After `_score`: take out of the scores what the candidates have in common, and return it, to be counted once."""
+    block, rows, weights = scratch.block, scratch.rows, scratch.weights
+    frame, first = depth * ROWS, scratch.counters[depth, FIRST]
+    # Row 2 of `weights` becomes u = (covariance of the pool - floors) w.
+    for k in range(first, degree, 4 * DOUBLES):
+        u0 = u1 = u2 = u3 = splat(0.0)
+        for j in range(first, degree):
+            w = weights[1, np.uint64(j)]
+            u0, u1 = u0 + w * load(block, j, k), u1 + w * load(block, j, k + DOUBLES)
+            u2, u3 = u2 + w * load(block, j, k + 2 * DOUBLES), u3 + w * load(block, j, k + 3 * DOUBLES)
+        store(weights, 2, k, u0)
+        store(weights, 2, k + DOUBLES, u1)
+        store(weights, 2, k + 2 * DOUBLES, u2)
+        store(weights, 2, k + 3 * DOUBLES, u3)
+    for member in range(FACTOR, frame, ROWS):
+        products = splat(0.0)
+        for k in range(first, degree, DOUBLES):
+            products += where(load(rows, frame + SCORE, k) >= 0.0, load(rows, member, k) * load(weights, 1, k), 0.0)
+        along = total(products)
+        for k in range(first, degree, DOUBLES):
+            store(weights, 2, k, load(weights, 2, k) - along * load(rows, member, k))
+    curvatures = spreads = splat(1e-300)
+    for k in range(first, degree, DOUBLES):
+        u = where(load(rows, frame + SCORE, k) >= 0.0, load(weights, 2, k) - load(rows, frame + FACTOR, k), 0.0)
+        store(weights, 2, k, u)
+        curvatures, spreads = curvatures + u * load(weights, 1, k), spreads + u * u * load(weights, 0, k)
+    curvature, share = abs(total(curvatures)), min(SCORE_SKEW * wanted / scratch.counters[depth, LEFT], 1.0)
+    shift = share * curvature / (curvature + share * total(spreads))
+    for k in range(first, degree, DOUBLES):
+        g = load(rows, frame + FACTOR, k) - shift * load(weights, 2, k)
+        store(rows, frame + SCORE, k, where(load(rows, frame + SCORE, k) >= 0.0, g * g * load(weights, 0, k), -1.0))
+    return shift * shift * curvature
 
 
 @inline
@@ -162,7 +213,7 @@ def _record(search: SetSearch, scratch: Scratch, slot: int, j: int, k: int, r: f
 
 
 @inline
-def _test_pairs(search: SetSearch, scratch: Scratch, slot: int, degree: int, need: float) -> int:
+def _test_pairs(search: SetSearch, scratch: Scratch, slot: int, degree: int, need: float, bounded: bool) -> int:
     """Pick the last two members in every way that the bound leaves open. Returns the number of tests."""
     block, rows, depth = scratch.block, scratch.rows, search.level - 2
     edge, frame = min(slot, search.mirror[slot]), depth * ROWS
@@ -193,14 +244,19 @@ def _test_pairs(search: SetSearch, scratch: Scratch, slot: int, degree: int, nee
                 search.undefined[edge] = True
                 continue
             tests += left
+            # Cheaper than the test, and true of every last member that separates or makes the test undefined.
+            sign, least_product = math.copysign(1.0, kxy), abs(kxy) - limit * math.sqrt(kxx * kyy) - BOUND_SLACK
             for k in range(first, degree, DOUBLES):
                 row = _conditioned_row(block, rows, depth, j, k)
                 a, b = load(rows, frame + WITH_X, k) - slope_x * row, load(rows, frame + WITH_Y, k) - slope_y * row
                 v = load(rows, frame + VARIANCE, k) - row * row * inverse
-                # K after the last member, times v, which spares the division.
-                xx, xy, yy = kxx * v - a * a, kxy * v - a * b, kyy * v - b * b
-                close = xy * xy <= limit * limit * xx * yy
-                if bits(close | (minimum(xx, yy) <= MIN_VARIANCE)):
+                suspects = bits(sign * a * b >= least_product * v)
+                if not bounded:
+                    suspects |= bits(minimum(kxx * v - a * a, kyy * v - b * b) <= MIN_VARIANCE)
+                if suspects:
+                    # K after the last member, times v, which spares the division.
+                    xx, xy, yy = kxx * v - a * a, kxy * v - a * b, kyy * v - b * b
+                    close = xy * xy <= limit * limit * xx * yy
                     undefined = bits((v <= MIN_VARIANCE) | (minimum(xx, yy) <= MIN_VARIANCE * v))
                     if undefined:
                         search.undefined[edge] = True
@@ -227,15 +283,24 @@ def _search_edge(search: SetSearch, scratch: Scratch, slot: int, y: int, degree:
     rows[VARIANCE, y] = math.nan
     numbers[0, KXX], numbers[0, KXY], numbers[0, KYY] = 1.0, block[degree, y], 1.0
     counters[0, FIRST], counters[0, LEFT] = 0, degree - 1
+    balance = _balance(rows, scratch.weights, degree) if bounded else 1.0
     depth, entering, tests = 0, True, 0
     while depth >= 0 and search.limits[edge] >= 0 and not stopped(queue):
         frame, wanted, first = depth * ROWS, search.level - depth, counters[depth, FIRST]
         kxx, kxy, kyy = numbers[depth, KXX], numbers[depth, KXY], numbers[depth, KYY]
         need = abs(kxy) - search.limits[edge] * math.sqrt(kxx * kyy) - BOUND_SLACK if bounded else -1.0
-        if entering and (bounded or wanted > 2):
-            _score(rows, scratch.weights, frame, first, degree, kxy)
+        if entering:
+            numbers[depth, SHARED_SCORE] = 0.0
+            if need > 0 or wanted > 2:
+                heavy = _score(scratch, depth, degree, balance, need / wanted)
+                if heavy == 0:
+                    depth, entering = depth - 1, False
+                    continue
+                if need > 0 and (wanted > 2 or heavy * SHIFT_WORTH > counters[depth, LEFT]):
+                    numbers[depth, SHARED_SCORE] = _shift_scores(scratch, depth, degree, wanted)
+        need -= numbers[depth, SHARED_SCORE]
         if wanted == 2:
-            tests += _test_pairs(search, scratch, slot, degree, need)
+            tests += _test_pairs(search, scratch, slot, degree, need, bounded)
             depth, entering = depth - 1, False
             continue
         if entering:

@@ -1,4 +1,4 @@
-"""Level 1 on the CPU: sweep whole rows against strong neighbours, then scan both rows of each pair that is left.
+"""Level 1 on the CPU: sweep whole rows against strong neighbours, then settle each pair that is left.
 
 With c, a, b the correlations of (x, y), (x, k), (y, k), k separates when (c - ab)^2 <= tau^2 (1 - a^2)(1 - b^2).
 On the screen c - ab is off by at most 3 errors and each 1 - a^2 by 2; what that leaves open is decided in float64.
@@ -18,44 +18,76 @@ from pc_gpu.jit import helper, inline, kernel
 
 STEP = np.float32(1 / SCALE)
 PAIRS_PER_TASK = 32
+SWEPT_NEIGHBOURS = 16
 
 
 @inline
 def _surely_separates(c: Any, a: float, b: Any, tau2: float, error: float) -> Any:
-    """On values of the screen. The same text serves vectors and scalars."""
-    gap = abs(c - np.float32(a * STEP) * b) + np.float32(3 * SCALE * error)
+    gap = abs(c - a * STEP * b) + 3 * SCALE * error
     whole = SCALE * SCALE * (1 - 2 * error)
-    return gap * gap <= (np.float32(whole) - b * b) * np.float32(tau2 * (whole - a * a) * (1 / SCALE**2))
+    return gap * gap <= (whole - b * b) * (tau2 * (whole - a * a) * (1 / SCALE**2))
+
+
+@inline
+def _may_separate(c: float, a: Any, b: Any, limit: float, error: float) -> Any:
+    """For vectors or scalars of the screen."""
+    gap, whole = abs(c - a * b * STEP), SCALE * SCALE * (1 + 2 * error)
+    slack = 3 * SCALE * error
+    # (gap - slack)^2 is at least gap^2 - 2 gap slack, and that is negative where gap is below slack.
+    return gap * (gap - 2 * slack) <= (whole - a * a) * (whole - b * b) * (limit * limit * (1 / SCALE**2))
+
+
+@inline
+def _exact(table: Array, is_matrix: bool, x: int, y: int, k: int) -> float:
+    if k == x or k == y:  # noqa: SIM109 (a tuple would be built)
+        return math.inf
+    a, b = correlation(table, is_matrix, x, k), correlation(table, is_matrix, y, k)
+    return abs(correlation(table, is_matrix, x, y) - a * b) / math.sqrt((1 - a * a) * (1 - b * b))
 
 
 @helper
-def _scan(
-    table: Array, is_matrix: bool, screen: Screen, x: int, y: int, limit: float, stop_at_first: bool
-) -> tuple[float, int]:
-    """The least |r(x, y | k)| that is within `limit`, or infinity, and the number of tests."""
-    values = screen.values
-    c, slack = np.float32(values[x, y]), np.float32(3 * SCALE * screen.error)
-    whole = np.float32(SCALE * SCALE * (1 + 2 * screen.error))
-    best, scaled_limit = math.inf, np.float32((limit / SCALE) ** 2)
+def _scan(table: Array, is_matrix: bool, screen: Screen, x: int, y: int, limit: float, enough: float) -> tuple[float, int]:
+    """The least |r(x, y | k)| within `limit`, or the first within `enough`, or infinity; and the number of tests."""
+    values, best = screen.values, math.inf
+    c = np.float32(values[x, y])
     for start in range(0, values.shape[1], FLOATS):
         a, b = load(values, x, start), load(values, y, start)
-        gap = maximum(abs(c - a * b * STEP) - slack, 0.0)
-        possible = bits(gap * gap <= (whole - a * a) * (whole - b * b) * scaled_limit)
+        possible = bits(_may_separate(c, a, b, limit, screen.error))
         if possible:
             possible &= bits(maximum(abs(a), abs(b)) > screen.cut)
-            while possible:
-                k = start + lowest_bit(possible)
-                possible &= possible - 1
-                if k == x or k == y:
-                    continue
-                xk, yk = correlation(table, is_matrix, x, k), correlation(table, is_matrix, y, k)
-                r = abs(correlation(table, is_matrix, x, y) - xk * yk) / math.sqrt((1 - xk * xk) * (1 - yk * yk))
-                if r <= limit:
-                    if stop_at_first:
-                        return r, k + 1
-                    best = limit = r
-                    scaled_limit = np.float32((limit / SCALE) ** 2)
+        while possible:
+            k = start + lowest_bit(possible)
+            possible &= possible - 1
+            r = _exact(table, is_matrix, x, y, k)
+            if r <= enough:
+                return r, k + 1
+            if r <= limit:
+                best = limit = r
     return best, len(table) - 2
+
+
+@inline
+def _is_separated(table: Array, is_matrix: bool, screen: Screen, x: int, y: int, tau: float) -> tuple[bool, int]:
+    """A separator needs |ab| >= (|c| - tau) / (1 - tau), so it is nearly always a strong neighbour of one end."""
+    values, margin, tests = screen.values, screen.error * SCALE, 0
+    c = float(values[x, y])
+    product = max(abs(c) - margin - tau * SCALE, 0.0) * SCALE / max(1 - tau, 1e-300)
+    weak_x, weak_y = screen.weak_ceiling[x] + margin, screen.weak_ceiling[y] + margin
+    # Any split of the product between the ends will do; this one lies within both lists, if one does.
+    least_of_x = min(max(math.sqrt(product), weak_x), product / weak_y)
+    for end, other, least in ((y, x, product / max(least_of_x, margin)), (x, y, least_of_x)):
+        for rank in range(STRONG):
+            k, a = screen.strong[end, rank], float(screen.strong_values[end, rank])
+            if k == end or abs(a) + margin < least:
+                break
+            tests += 1
+            b = float(values[other, k])
+            if k != other and _may_separate(c, a, b, tau, screen.error) and _exact(table, is_matrix, x, y, k) <= tau:
+                return True, tests
+    if weak_x * weak_y < product:
+        return False, tests
+    r, scanned = _scan(table, is_matrix, screen, x, y, tau, tau)
+    return r <= tau, tests + scanned
 
 
 @helper
@@ -68,9 +100,9 @@ def _sweep(screen: Screen, x: int, tau2: float, alive: Array, open_words: Array)
         alive[x, word] = mask = bits(abs(load(values, x, word * FLOATS)) > screen.cut) & later
         open_words[n_open] = word
         n_open += mask != 0
-    for rank in range(0, STRONG, 2):
+    for rank in range(0, SWEPT_NEIGHBOURS, 2):
         k0, k1 = screen.strong[x, rank], screen.strong[x, rank + 1]
-        if k0 == x:
+        if k0 == x or n_open == 0:
             break
         a0, a1 = np.float32(values[x, k0]), np.float32(values[x, k1])
         kept = 0
@@ -92,7 +124,7 @@ def thin_rows(
     table: Array, is_matrix: bool, screen: Screen, tau: float, alive: Array, counts: Array, open_words: Array, queue: Array
 ) -> int:
     """Leave in alive[x] one bit for each y > x that survives level 1, and their number in counts[x]."""
-    values, tests = screen.values, 0
+    tests = 0
     while True:
         x = claim(queue)
         if x >= len(table):
@@ -106,16 +138,8 @@ def thin_rows(
             while waiting and not stopped(queue):
                 bit = lowest_bit(waiting)
                 waiting &= waiting - 1
-                y = word * FLOATS + bit
-                c, separated = np.float32(values[x, y]), False
-                for rank in range(FLOATS):
-                    a, b = np.float32(screen.strong_values[y, rank]), np.float32(values[x, screen.strong[y, rank]])
-                    separated |= _surely_separates(c, a, b, tau * tau, screen.error)
-                tests += FLOATS
-                if not separated:
-                    r, scanned = _scan(table, is_matrix, screen, x, y, tau, np.bool_(True))
-                    separated = r <= tau
-                    tests += scanned
+                separated, tried = _is_separated(table, is_matrix, screen, x, word * FLOATS + bit, tau)
+                tests += tried
                 if separated:
                     alive[x, word] ^= 1 << bit
                 else:
@@ -146,4 +170,4 @@ def best_single(
         if not len(span):
             return
         for i in span:
-            best[i] = _scan(table, is_matrix, screen, np.int64(x[i]), np.int64(y[i]), limit, np.bool_(False))[0]
+            best[i] = _scan(table, is_matrix, screen, np.int64(x[i]), np.int64(y[i]), limit, -1.0)[0]

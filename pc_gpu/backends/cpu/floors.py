@@ -2,7 +2,7 @@
 
 from pc_gpu.arrays import Array
 from pc_gpu.backends.cpu.simd import DOUBLES, load, store
-from pc_gpu.config import FLOOR_PIVOT, FLOOR_TRIALS
+from pc_gpu.config import FLOOR_PIVOT, FLOOR_SHARE, FLOOR_TRIALS
 from pc_gpu.jit import helper
 
 
@@ -34,7 +34,7 @@ def find_floors(block: Array, degree: int, matrix: Array, floors: Array, room: A
 
     Each trial adds a share of what the last inverse leaves unexplained, and halves the share when that was too much.
     """
-    share, found = 0.5, False
+    share, found = FLOOR_SHARE, False
     for k in range(degree + 1):
         floors[k] = room[k] = 0.0
     for trial in range(FLOOR_TRIALS + 1):

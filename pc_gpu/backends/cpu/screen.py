@@ -13,7 +13,10 @@ from pc_gpu.correlations import Correlations
 from pc_gpu.jit import helper, kernel
 
 SCALE = 32767
-STRONG = 2 * FLOATS
+STRIDE = 2 * FLOATS
+# A node's strong neighbours are all those above the CLASS_RANK-th of its STRIDE column classes' maxima: about 40.
+CLASS_RANK = 23
+STRONG = 4 * FLOATS
 TILE = 384
 ROWS_PER_TASK = 8
 
@@ -24,6 +27,7 @@ class Screen(NamedTuple):
     cut: int  # a pair survives level 0 exactly when its |value| is above this
     strong: Array  # per node, strong neighbours from the strongest down; the node itself fills empty places
     strong_values: Array
+    weak_ceiling: Array  # per node, no |value| outside its strong neighbours is above this
     degrees: Array
 
 
@@ -44,17 +48,22 @@ def build_screen(correlations: Correlations, threshold: float, workers: Workers)
         cut=min(int(threshold * SCALE), SCALE - 1),
         strong=np.empty((p, STRONG), np.int32),
         strong_values=np.empty((p, STRONG), np.int16),
+        weak_ceiling=np.empty(p, np.int16),
         degrees=np.empty(p, np.int64),
     )
-    workers.run(lambda queue: _survey_rows(table, is_matrix, threshold, screen, queue), p // ROWS_PER_TASK, p * p)
+
+    def work(queue: Array) -> None:
+        _survey_rows(table, is_matrix, threshold, screen, np.empty((2, STRONG), np.float32), queue)
+
+    workers.run(work, p // ROWS_PER_TASK + 1, p * (p + 2000))
     return screen
 
 
 def _quantise(correlations: Correlations, workers: Workers) -> Array:
     table, p = correlations.table, correlations.n_variables
     # An odd number of cache lines per row keeps a column from landing in one cache set.
-    size = round_up(p, STRONG) | STRONG
-    memory = np.empty(size * size + STRONG, np.int16)
+    size = round_up(p, STRIDE) | STRIDE
+    memory = np.empty(size * size + STRIDE, np.int16)
     values = memory[-memory.ctypes.data % 64 // 2 :][: size * size].reshape(size, size)
     if not correlations.is_matrix:
         rows32 = np.zeros((size, table.shape[1]), np.float32)
@@ -86,10 +95,10 @@ def _store_tile(tile: Array, values: Array, top: int, left: int) -> None:
         for j in range(0, width, FLOATS):
             store(values, top + i, left + j, minimum(maximum(load(tile, i, j), -1.0), 1.0) * SCALE)
     if top != left:
-        for band in range(0, width, STRONG):
-            for i in range(0, height, STRONG):
-                for j in range(band, band + STRONG):
-                    for k in range(STRONG):
+        for band in range(0, width, STRIDE):
+            for i in range(0, height, STRIDE):
+                for j in range(band, band + STRIDE):
+                    for k in range(STRIDE):
                         values[np.uint64(left + j), np.uint64(top + i + k)] = values[np.uint64(top + i + k), np.uint64(left + j)]
 
 
@@ -106,34 +115,61 @@ def _settle(table: Array, is_matrix: bool, threshold: float, screen: Screen, x: 
             screen.values[x, y] = size if exact > 0 else -size
 
 
+@helper
+def _list_strong(screen: Screen, x: int, ceiling: float, found: Array) -> bool:
+    """Rank the neighbours of x that are above `ceiling`. False if there are too many."""
+    values, count = screen.values, 0
+    for start in range(0, STRONG, FLOATS):
+        store(found, 0, start, splat(np.float32(-1)))
+    for start in range(0, values.shape[1], STRIDE):
+        above = bits(abs(load(values, x, start)) > ceiling) | bits(abs(load(values, x, start + FLOATS)) > ceiling) << FLOATS
+        while above:
+            if count == STRONG:
+                return False
+            y = start + lowest_bit(above)
+            above &= above - 1
+            # The count breaks ties. Keys and column numbers are exact in float32.
+            found[0, count], found[1, count] = abs(np.int64(values[x, y])) * STRONG + count, y
+            count += 1
+    for i in range(count):
+        rank, y = 0, int(found[1, i])
+        for start in range(0, STRONG, FLOATS):
+            rank += count_bits(bits(load(found, 0, start) > found[0, i]))
+        screen.strong[x, rank], screen.strong_values[x, rank] = y, values[x, y]
+    for rank in range(count, STRONG):
+        screen.strong[x, rank], screen.strong_values[x, rank] = x, 0
+    screen.weak_ceiling[x] = ceiling
+    return True
+
+
 @kernel
-def _survey_rows(table: Array, is_matrix: bool, threshold: float, screen: Screen, queue: Array) -> None:
-    """Settle and count each node's neighbours, and take the strongest of every STRONG-th column."""
-    values, cut, p = screen.values, screen.cut, len(table)
+def _survey_rows(table: Array, is_matrix: bool, threshold: float, screen: Screen, found: Array, queue: Array) -> None:
+    """Settle, count and rank each node's neighbours."""
+    values, cut = screen.values, screen.cut
     centre, band = threshold * SCALE, screen.error * SCALE + 1
     while True:
-        span = claim_span(queue, p, ROWS_PER_TASK)
+        span = claim_span(queue, len(table), ROWS_PER_TASK)
         if not len(span):
             return
         for x in span:
             values[x, x] = 0
             degree = 0
-            top0 = top1 = at0 = at1 = splat(np.float32(0))
-            for start in range(0, values.shape[1], STRONG):
+            top0 = top1 = splat(np.float32(cut))
+            for start in range(0, values.shape[1], STRIDE):
                 size0, size1 = abs(load(values, x, start)), abs(load(values, x, start + FLOATS))
                 doubtful = bits(abs(size0 - centre) <= band) | bits(abs(size1 - centre) <= band) << FLOATS
                 if doubtful:
                     _settle(table, is_matrix, threshold, screen, x, start, doubtful)
                     size0, size1 = abs(load(values, x, start)), abs(load(values, x, start + FLOATS))
                 degree += count_bits(bits(size0 > cut) | bits(size1 > cut) << FLOATS)
-                at0, at1 = where(size0 > top0, start, at0), where(size1 > top1, start, at1)
                 top0, top1 = maximum(size0, top0), maximum(size1, top1)
-            values[x, x] = SCALE
             screen.degrees[x] = degree
-            for i in range(STRONG):
-                size = lane(top0 if i < FLOATS else top1, i % FLOATS)
-                y = int(lane(at0 if i < FLOATS else at1, i % FLOATS)) + i if size > cut else x
-                ahead = bits(top0 > size) | bits(top1 > size) << FLOATS
-                level = bits(top0 >= size) | bits(top1 >= size) << FLOATS
-                rank = count_bits(ahead | level & ((1 << i) - 1))
-                screen.strong[x, rank], screen.strong_values[x, rank] = y, values[x, y]
+            for class_rank in range(CLASS_RANK, -CLASS_RANK, -CLASS_RANK // 4):
+                ceiling = np.float32(SCALE)
+                for i in range(STRIDE):
+                    size = lane(top0 if i < FLOATS else top1, i % FLOATS)
+                    ahead = count_bits(bits(top0 > size) | bits(top1 > size) << FLOATS)
+                    ceiling = min(ceiling, size if ahead <= class_rank else ceiling)
+                if _list_strong(screen, x, ceiling, found):
+                    break
+            values[x, x] = SCALE

@@ -34,9 +34,10 @@ class CudaDevice:
         self._progress = progress
         self._warps_per_block = gpu.shape.block // gpu.shape.warp
         self._matrix: DeviceArray = None
+        self._strong: tuple[DeviceArray, ...] = ()
 
     def close(self) -> None:
-        self._matrix = self._strong = self._strong_values = None
+        self._matrix, self._strong = None, ()
 
     def _blocks(self, threads: int) -> int:
         return -(-threads // self._gpu.shape.block)
@@ -59,10 +60,9 @@ class CudaDevice:
         xp, p, warp = self.xp, correlations.n_variables, self._gpu.shape.warp
         self._matrix = correlations.table if correlations.is_matrix else self.gram(correlations.table)
         self._tau0 = tau
-        self._strong, self._strong_values = xp.empty((p, warp), np.int32), xp.empty((p, warp))
+        self._strong = xp.empty((p, warp), np.int32), xp.empty((p, warp)), xp.empty(p)
         degrees = xp.empty(p, np.int64)
-        outputs = degrees, self._strong, self._strong_values
-        self._gpu.launch("survey_rows", self._blocks(p * warp), self._matrix, p, tau, *outputs)
+        self._gpu.launch("survey_rows", self._blocks(p * warp), self._matrix, p, tau, degrees, *self._strong)
         self._degrees = to_host(degrees)
         return self._degrees
 
@@ -76,7 +76,7 @@ class CudaDevice:
         while top < p:
             end = int(np.searchsorted(room, room[top] + per_launch, side="right")) - 1
             counters = self.xp.zeros(2, np.uint64)
-            inputs = self._matrix, p, top, end, self._tau0, tau, self._strong, self._strong_values
+            inputs = self._matrix, p, top, end, self._tau0, tau, *self._strong
             self._gpu.launch("thin_rows", end - top, *inputs, edges, counters)
             n_edges, n_tests = to_host(counters).tolist()
             found.append(np.array(to_host(edges[:n_edges])))
