@@ -44,7 +44,9 @@ def score_setting(n: int, degree: float) -> Array:
 
 
 def main() -> None:
-    print("| Samples, degree | pc-gpu: distance | precision | causal-learn: distance | precision |\n|---|---|---|---|---|")
+    print(
+        "| Samples, degree | pc-gpu: distance | precision | causal-learn: distance | precision |\n|---|---|---|---|---|"
+    )
     rows = {f"{n:,}, {degree}": score_setting(n, degree) for n, degree in SETTINGS}
     for label, scores in {**rows, "Mean": np.mean(list(rows.values()), axis=0)}.items():
         print(f"| {label} |", *(f"{errors:.1f} | {precision:.2f} |" for errors, precision in scores))

@@ -4,6 +4,10 @@
 // The cost of an edge is unknown until it is searched. So a warp that outlasts the queue, or its budget, hands the
 // rest of its tree back as smaller tasks for the next launch. That balances the load and bounds every launch.
 
+// These loops run a few times each. Unrolled, they only cost registers.
+#define ROLLED _Pragma("unroll 1")
+#define EACH_CANDIDATE(k, first) ROLLED for (int k = (first) + lane_index(); k < degree; k += WARP)
+
 // A frame's rows. A candidate's VARIANCE is NaN once it has left the pool.
 enum { WITH_X, WITH_Y, VARIANCE, SCORE, FACTOR, ROWS };
 // A task: follow the branches of rank RANKS[0 .. DEPTH), then take every STRIDE-th from rank RANKS[DEPTH] on.
@@ -53,7 +57,7 @@ struct EdgeSearch {
     __device__ double conditioned(int depth, const double* __restrict__ of_j, int j, int k) const {
         double covariance = of_j[candidates[k]];
         const double* factor = row(0, FACTOR);
-        for (int member = 0; member < depth; ++member, factor += ROWS * width) covariance -= factor[j] * factor[k];
+        ROLLED for (int member = 0; member < depth; ++member, factor += ROWS * width) covariance -= factor[j] * factor[k];
         return covariance;
     }
 
@@ -72,7 +76,7 @@ struct EdgeSearch {
     // The scale between the two ends at which the candidates explain equally much of each. Any value is valid.
     __device__ float balance() const {
         float of_x = 1e-15f, of_y = 1e-15f;
-        for (int k = lane_index(); k < degree; k += WARP) {
+        EACH_CANDIDATE(k, 0) {
             if (!(row(0, VARIANCE)[k] > 0)) continue;
             of_x += (float)(row(0, WITH_X)[k] * row(0, WITH_X)[k] * weights[k]);
             of_y += (float)(row(0, WITH_Y)[k] * row(0, WITH_Y)[k] * weights[k]);
@@ -90,7 +94,7 @@ struct EdgeSearch {
     __device__ int score(int depth, const Frame& frame, double balance, double cut) const {
         const double of_x = balance / 2, of_y = copysign(0.5 / balance, frame.ends.xy);
         int heavy = 0;
-        for (int k = frame.first + lane_index(); k < degree; k += WARP) {
+        EACH_CANDIDATE(k, frame.first) {
             const bool in_pool = row(depth, VARIANCE)[k] == row(depth, VARIANCE)[k];
             const double g = in_pool ? of_x * row(depth, WITH_X)[k] + of_y * row(depth, WITH_Y)[k] : 0;
             const double key = in_pool ? key_of(g * g * weights[k], k) : -1;
@@ -104,11 +108,10 @@ struct EdgeSearch {
 
     // After `score`: takes out of the scores what the candidates have in common, and returns it, to be counted once.
     __device__ double shift_scores(int depth, const Frame& frame) {
-        const int mine = frame.first + lane_index();
         const double* w = row(depth, FACTOR);
         // u = (covariance of the pool - floors) w, in a row of the last frame, which is never entered.
         double* u = row(level - 1, 0);
-        for (int k = mine; k < degree; k += 2 * WARP) {
+        ROLLED for (int k = frame.first + lane_index(); k < degree; k += 2 * WARP) {
             const int second = min(k + WARP, degree - 1);
             const double *column = matrix + candidates[k], *second_column = matrix + candidates[second];
             double sum = -w[k] / weights[k], second_sum = -w[second] / weights[second];
@@ -121,20 +124,20 @@ struct EdgeSearch {
             u[k] = sum;
             if (k + WARP < degree) u[second] = second_sum;
         }
-        for (int member = 0; member < depth; ++member) {
+        ROLLED for (int member = 0; member < depth; ++member) {
             const double* factor = row(member, FACTOR);
             double along = 0;
-            for (int k = mine; k < degree; k += WARP) along += factor[k] * w[k];
+            EACH_CANDIDATE(k, frame.first) along += factor[k] * w[k];
             along = warp_sum(along);
-            for (int k = mine; k < degree; k += WARP) u[k] -= along * factor[k];
+            EACH_CANDIDATE(k, frame.first) u[k] -= along * factor[k];
         }
         double curvature = 1e-300, spread = 0;
-        for (int k = mine; k < degree; k += WARP)
+        EACH_CANDIDATE(k, frame.first)
             if (row(depth, SCORE)[k] > 0) curvature += u[k] * w[k], spread += u[k] * u[k] * weights[k];
         curvature = fabs(warp_sum(curvature));
         const double share = fmin(SCORE_SKEW * (level - depth) / frame.left, 1.0);
         const double shift = share * curvature / (curvature + share * warp_sum(spread));
-        for (int k = mine; k < degree; k += WARP) {
+        EACH_CANDIDATE(k, frame.first) {
             const double g = w[k] / weights[k] - shift * u[k];
             if (row(depth, SCORE)[k] > 0) row(depth, SCORE)[k] = key_of(g * g * weights[k], k);
         }
@@ -145,7 +148,7 @@ struct EdgeSearch {
 
     __device__ double best_key_below(int depth, int first, double ceiling) const {
         double best = -1;
-        for (int k = first + lane_index(); k < degree; k += WARP) {
+        EACH_CANDIDATE(k, first) {
             const double key = row(depth, SCORE)[k];
             if (key < ceiling && key > best) best = key;
         }
@@ -154,7 +157,7 @@ struct EdgeSearch {
 
     __device__ void record(int j, int k, double r) const {
         atomic_lower(limit, r + CORRELATION_TIE);
-        for (int depth = 0; depth < level - 2; ++depth) atomic_lower(best_with + frames[depth].pick, r);
+        ROLLED for (int depth = 0; depth < level - 2; ++depth) atomic_lower(best_with + frames[depth].pick, r);
         atomic_lower(best_with + j, r);
         atomic_lower(best_with + k, r);
     }
@@ -168,13 +171,13 @@ struct EdgeSearch {
         bool triangle = true;
         if (need > 0) {
             int heavy = 0;
-            for (int start = frame.first; start < degree; start += WARP)
+            ROLLED for (int start = frame.first; start < degree; start += WARP)
                 heavy += __popc(__ballot_sync(ALL_LANES, start + lane < degree && scores[start + lane] >= need / 2));
             if (heavy == 0) return;
             triangle = 2 * heavy > frame.left;
         }
         int left = frame.left;
-        for (int start = frame.first; start < degree; start += WARP) {
+        ROLLED for (int start = frame.first; start < degree; start += WARP) {
             const int mine = start + lane;
             const bool take = mine < degree && (triangle ? variances[mine] == variances[mine] : scores[mine] >= need / 2);
             const double tau = warp_read(limit);
@@ -187,7 +190,7 @@ struct EdgeSearch {
                 if (!next.defined) continue;
                 const double* of_j = matrix + candidates[j] * p;
                 bool found = false;
-                for (int k = first + lane; k < degree; k += WARP) {
+                EACH_CANDIDATE(k, first) {
                     const double shared = conditioned(depth, of_j, j, k);
                     const double a = with_x[k] - next.slope_x * shared, b = with_y[k] - next.slope_y * shared;
                     const double v = variances[k] - shared * shared * next.inverse;
@@ -212,7 +215,7 @@ struct EdgeSearch {
     __device__ void descend(int depth, int first, int j, const Step& next) const {
         const double* of_j = matrix + candidates[j] * p;
         const double root = sqrt(next.inverse);
-        for (int k = first + lane_index(); k < degree; k += WARP) {
+        EACH_CANDIDATE(k, first) {
             const double shared = conditioned(depth, of_j, j, k);
             row(depth, FACTOR)[k] = shared * root;
             row(depth + 1, WITH_X)[k] = row(depth, WITH_X)[k] - next.slope_x * shared;
@@ -225,13 +228,13 @@ struct EdgeSearch {
     __device__ void hand_back(int64 slot, int base, int stride, int top, int64* tasks, uint64* counters) const {
         const int count = (top - base + 1) * SPLIT;
         const int64 place = warp_reserve(&counters[HANDED_BACK], count);
-        for (int i = lane_index(); i < count; i += WARP) {
+        ROLLED for (int i = lane_index(); i < count; i += WARP) {
             const int depth = base + i / SPLIT, old_stride = depth == base ? stride : 1;
             int64* task = tasks + (place + i) * (RANKS + level);
             task[SLOT] = slot;
             task[DEPTH] = depth;
             task[STRIDE] = min(old_stride * SPLIT, degree);
-            for (int above = 0; above < depth; ++above) task[RANKS + above] = frames[above].rank - 1;
+            ROLLED for (int above = 0; above < depth; ++above) task[RANKS + above] = frames[above].rank - 1;
             task[RANKS + depth] = frames[depth].wanted_rank + i % SPLIT * old_stride;
         }
     }
@@ -265,7 +268,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
         search.candidates = indices + begin, search.weights = weights + begin, search.degree = degree;
         search.limit = limits + edge, search.undefined = undefined + edge;
         search.best_with = collect ? best_with + offsets[slot] : nullptr;
-        for (int k = lane; k < degree; k += WARP) {
+        EACH_CANDIDATE(k, 0) {
             search.row(0, WITH_X)[k] = matrix[x * p + search.candidates[k]];
             search.row(0, WITH_Y)[k] = matrix[y * p + search.candidates[k]];
             search.row(0, VARIANCE)[k] = begin + k == slot ? NOT_A_NUMBER : 1;

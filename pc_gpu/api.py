@@ -58,6 +58,7 @@ def pc(
     critical = fisher.critical_value(float(alpha))
     with ExitStack() as stack:
         bar = stack.enter_context(closing(Progress(progress)))
+        bar.stage("input")
         tests: Backend
         if isinstance(data, CustomTest):
             if backend == "cuda":
@@ -69,15 +70,16 @@ def pc(
             dataset = read_dataset(data, names)
             labels, n_samples, p = dataset.names, dataset.n_samples, dataset.n_variables
             gains = is_on_gpu(dataset.values) or search_gains_from_gpu(p, n_samples)
-            device = stack.enter_context(closing(open_device(backend, gains, search_bytes(p, len(dataset.values)), bar)))
-            bar.stage("correlations")
+            device = stack.enter_context(
+                closing(open_device(backend, gains, search_bytes(p, len(dataset.values)), bar))
+            )
             correlations, reduction = _prepare(dataset, device)
             _warn_of_degenerate_columns(reduction, labels)
             tests = GaussianBackend(correlations, n_samples, critical, device)
         stack.callback(tests.close)
         search = find_skeleton(tests, max_level, bar)
-        bar.stage("orienting")
-        arrows = orient(tests, search) if can_orient(search) else None
+        arrows = orient(tests, search, bar) if can_orient(search) else None
+        bar.stage("result")
     if arrows is None:
         warnings.warn(
             f"max_level={max_level} left {search.graph.count_triples():,} triples, more than the {MAX_TRIPLES:,} that "
@@ -85,7 +87,9 @@ def pc(
             PCWarning,
             stacklevel=2,
         )
-    return Result(tests, search, arrows, reduction, labels, float(alpha), n_samples)
+    result = Result(tests, search, arrows, reduction, labels, float(alpha), n_samples)
+    result.timings = bar.seconds_by_stage()
+    return result
 
 
 def _prepare(dataset: Dataset, device: Device) -> tuple[Correlations, Reduction]:

@@ -103,7 +103,9 @@ def _scale_covariance(values: DeviceArray, names: Names, xp: Any) -> tuple[Devic
     for top in range(0, p, height):
         span = slice(top, top + height)
         with np.errstate(over="ignore", invalid="ignore"):
-            rows, columns = (part.astype(np.float64) * scale[span, None] * scale for part in (values[span], values.T[span]))
+            rows, columns = (
+                part.astype(np.float64) * scale[span, None] * scale for part in (values[span], values.T[span])
+            )
             faults = {
                 "is not symmetric": abs(rows - columns) > COVARIANCE_SLACK,
                 "implies a correlation beyond 1": abs(rows) > 1 + COVARIANCE_SLACK,

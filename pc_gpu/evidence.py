@@ -37,7 +37,9 @@ def _strongest_neighbours(backend: Backend, graph: Neighbours) -> Array:
         some = hubs[start : start + 256]
         neighbours = [graph.of(hub) for hub in some]
         strengths = backend.statistics(np.repeat(some, graph.degrees[some]), np.concatenate(neighbours))
-        for hub, candidates, strength in zip(some, neighbours, np.split(strengths, graph.degrees[some].cumsum()[:-1]), strict=True):
+        for hub, candidates, strength in zip(
+            some, neighbours, np.split(strengths, graph.degrees[some].cumsum()[:-1]), strict=True
+        ):
             chosen = candidates[strength > np.partition(strength, -width - 1)[-width - 1] + backend.tie]
             pools[hub, : len(chosen)] = chosen
     return pools

@@ -41,7 +41,9 @@ def ci_test(data: Any, x: Any, y: Any, sets: Any = None, *, backend: str = "auto
     x, y, sets = _read_tests(x, y, sets, dataset.names, dataset.n_variables)
     sizes = (sets >= 0).sum(axis=1)
     if sizes.max(initial=0) > fisher.deepest_level(dataset.n_samples):
-        raise ValueError(f"a set of {sizes.max()} needs {sizes.max() + 4} samples, and the data has {dataset.n_samples}")
+        raise ValueError(
+            f"a set of {sizes.max()} needs {sizes.max() + 4} samples, and the data has {dataset.n_samples}"
+        )
     p, entries = dataset.n_variables, len(x) * (sets.shape[1] + 2) * (sets.shape[1] + 1) // 2
     # The whole matrix costs about as much as a sixteenth of its entries, read one by one.
     wants_matrix = dataset.is_covariance or 16 * entries >= p * p
@@ -69,7 +71,9 @@ def _read_tests(x: Any, y: Any, sets: Any, names: Names, p: int) -> tuple[Array,
         for other in (x, y, *sets.T[:i]):
             repeats |= (members == other) & (members >= 0)
     if repeats.any():
-        raise ValueError(f"test {repeats.argmax()} uses a variable twice: x, y and the members of a set must all differ")
+        raise ValueError(
+            f"test {repeats.argmax()} uses a variable twice: x, y and the members of a set must all differ"
+        )
     return x, y, sets
 
 
@@ -91,5 +95,7 @@ def _indices(given: Any, names: Names, p: int, least: int) -> Array:
         found = [-1 if key == least == -1 else names.index(key) for key in keys.ravel()]
         return np.array(found, np.int64).reshape(keys.shape)
     if array.size and (array.min() < least or array.max() >= p):
-        raise IndexError(f"variables are numbered 0 to {p - 1}; got {array.min() if array.min() < least else array.max()}")
+        raise IndexError(
+            f"variables are numbered 0 to {p - 1}; got {array.min() if array.min() < least else array.max()}"
+        )
     return array

@@ -8,6 +8,7 @@ from pc_gpu.config import MARGIN_TIE, MAX_TRIPLES
 from pc_gpu.evidence import weakest_tests
 from pc_gpu.graph.arrows import Arrows, add_groups, no_arrows
 from pc_gpu.graph.meek import close_under_meek
+from pc_gpu.progress import Progress
 from pc_gpu.skeleton import Search, sepset_evidence
 
 
@@ -15,13 +16,15 @@ def can_orient(search: Search) -> bool:
     return search.complete or search.graph.count_triples() <= MAX_TRIPLES
 
 
-def orient(backend: Backend, search: Search) -> Arrows:
+def orient(backend: Backend, search: Search, progress: Progress) -> Arrows:
+    progress.stage("collider evidence")
     graph = search.graph
     arrows = no_arrows(graph)
     triples = graph.unshielded_triples()
     if not len(triples):
         return arrows
     margins = collider_margins(backend, search, triples)
+    progress.stage("arrows")
     tie = max(MARGIN_TIE, backend.tie)
     colliders = np.flatnonzero(margins > tie)
     colliders = colliders[np.argsort(-margins[colliders])]

@@ -1,7 +1,8 @@
-"""The progress bar."""
+"""The progress bar, and the clock of a run's stages."""
 
 import sys
 import time
+from itertools import pairwise
 from typing import Any
 
 QUIET_SECONDS = 1.5
@@ -16,11 +17,19 @@ class Progress:
         self._due = time.monotonic() + (QUIET_SECONDS if show is None else 0)
         self._stage = ""
         self._bar: Any = None
+        self._starts: list[tuple[str, float]] = []
 
-    def stage(self, name: str) -> None:
-        self._stage = name
+    def seconds_by_stage(self) -> dict[str, float]:
+        seconds: dict[str, float] = {}
+        for (name, start), (_, end) in pairwise([*self._starts, ("", time.perf_counter())]):
+            seconds[name] = seconds.get(name, 0) + end - start
+        return seconds
+
+    def stage(self, name: str, label: str = "") -> None:
+        self._starts.append((name, time.perf_counter()))
+        self._stage = label or name
         if self._bar is not None:
-            self._bar.set_description_str(name, refresh=False)
+            self._bar.set_description_str(self._stage, refresh=False)
             self._bar.reset()
         self.update(0)
 
@@ -37,3 +46,4 @@ class Progress:
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+        self._wanted, self._bar = False, None

@@ -37,7 +37,10 @@ class Result:
         complete: False when `max_level` stopped a search that had more to test.
         oriented: False when that left too many triples to orient.
         undefined_tests: True when an edge stayed that had a test with no residual variance.
+        timings: Seconds by stage of the call.
     """
+
+    timings: dict[str, float]
 
     def __init__(
         self,
@@ -147,7 +150,9 @@ class Result:
         directed, conflict = self._flags(self._directed, slots), self._flags(self._conflict, slots)
         arcs = np.concatenate([np.arange(len(slots)), np.flatnonzero(~directed)])
         tails, heads = np.append(source, target[~directed]), np.append(target, source[~directed])
-        return self._digraph(tails, heads, type=np.where(directed, "directed", "undirected")[arcs], conflict=conflict[arcs])
+        return self._digraph(
+            tails, heads, type=np.where(directed, "directed", "undirected")[arcs], conflict=conflict[arcs]
+        )
 
     def to_dag(self, strict: bool = False) -> "networkx.DiGraph":
         """A DAG of the CPDAG's class.
@@ -172,10 +177,11 @@ class Result:
         directed, conflicts = (int(self._flags(flags, slots).sum()) for flags in (self._directed, self._conflict))
         samples = "" if self.n_samples is None else f", {self.n_samples:,} samples"
         depth = f"levels 0 to {len(levels) - 1}" if levels else "nothing to test"
+        kinds = f"{directed:,} directed, {len(slots) - directed:,} undirected; {conflicts:,} in conflict"
         summary = {
             "data": f"{len(self._reduction.node):,} variables{samples}",
-            "edges": f"{len(slots):,} ({directed:,} directed, {len(slots) - directed:,} undirected; {conflicts:,} in conflict)",
-            "search": f"alpha {self.alpha:g}, {depth}, {sum(level.seconds for level in levels):.3g} s on {self.backend}",
+            "edges": f"{len(slots):,} ({kinds})",
+            "search": f"alpha {self.alpha:g}, {depth}, {sum(self.timings.values()):.3g} s on {self.backend}",
         }
         constants, duplicates = len(self._reduction.constants()), len(self._reduction.duplicates())
         notes = {
@@ -194,5 +200,8 @@ class Result:
 
     def _repr_html_(self) -> str:
         cell = 'style="text-align: left"'
-        rows = (f"<tr><th {cell}>{key}</th><td {cell}>{html.escape(text)}</td></tr>" for key, text in self._summary().items())
+        rows = (
+            f"<tr><th {cell}>{key}</th><td {cell}>{html.escape(text)}</td></tr>"
+            for key, text in self._summary().items()
+        )
         return f"<table><caption>PC result</caption>{''.join(rows)}</table>"

@@ -38,27 +38,32 @@ def find_skeleton(backend: Backend, max_level: int | None, progress: Progress) -
         if max_level is not None and level > max_level:
             complete = False
             break
-        progress.stage(f"level {level}, {degrees.sum() // 2:,} edges")
+        progress.stage(
+            f"level {level}" if level < 2 else "deeper levels", f"level {level}, {degrees.sum() // 2:,} edges"
+        )
         start = time.perf_counter()
         if level == 0:
             degrees, tests = backend.marginal_degrees(), p * (p - 1) // 2
         elif graph is None:
             edges, tests = backend.first_order_edges()
+            progress.stage("neighbour lists")
             graph = Neighbours.from_edges(p, edges)
             degrees = graph.degrees
         else:
             frozen[level] = graph
             separated, tests, met_undefined = backend.separable(graph, level)
+            progress.stage("neighbour lists")
             graph, undefined = graph.without(separated), undefined or met_undefined
             degrees = graph.degrees
         levels.append(Level(level, int(degrees.sum()) // 2, tests, time.perf_counter() - start))
     if graph is None:
+        progress.stage("neighbour lists")
         graph = Neighbours.from_edges(p, backend.marginal_edges())
     return Search(graph, frozen, levels, complete, undefined)
 
 
 def _removals(backend: Backend, search: Search, x: Array, y: Array) -> tuple[Array, Array]:
-    """For pairs that are not adjacent: the level that removed each, and from level 2 on its slot in that level's graph."""
+    """For pairs that are not adjacent: the level that removed each, and from level 2 on its slot there."""
     levels, slots = np.zeros(len(x), np.int64), np.zeros(len(x), np.int64)
     pairs = np.arange(len(x))
     for level, graph in search.frozen.items():

@@ -29,6 +29,10 @@ def require_gpu():
         pytest.skip("needs a GPU")
 
 
+def on_card(name):
+    return pytest.param(name, marks=pytest.mark.gpu)
+
+
 def require_compiler():
     if not shutil.which("c++"):
         pytest.skip("emulating the kernels needs a C++ compiler")
@@ -51,7 +55,7 @@ def shrink_batches(monkeypatch):
     monkeypatch.setattr(device, "EDGES_PER_LAUNCH", 50)
 
 
-@pytest.fixture(params=["cpu", "cpu-shrunk", "emulated", "gpu", "gpu-shrunk"])
+@pytest.fixture(params=["cpu", "cpu-shrunk", "emulated", on_card("gpu"), on_card("gpu-shrunk")])
 def backend(request, monkeypatch):
     """The `backend=` argument, with each way of running it set up."""
     kind = request.param
@@ -67,7 +71,7 @@ def backend(request, monkeypatch):
     return "cpu" if kind.startswith("cpu") else "cuda"
 
 
-@pytest.fixture(params=["cpu", "gpu"])
+@pytest.fixture(params=["cpu", on_card("gpu")])
 def real_backend(request):
     """For inputs too large to emulate."""
     if request.param == "gpu":

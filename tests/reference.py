@@ -109,7 +109,9 @@ class NaivePC:
     def _apply_meek(self):
         settled = set()
         while True:
-            open_edges = [edge for edge in self.edges() if self._is_undirected(*edge) and frozenset(edge) not in settled]
+            open_edges = [
+                edge for edge in self.edges() if self._is_undirected(*edge) and frozenset(edge) not in settled
+            ]
             demands = {(a, b) for edge in open_edges for a, b in permutations(edge) if self._is_demanded(a, b)}
             if not demands:
                 return

@@ -17,7 +17,9 @@ def test_ragged_batch_matches_the_reference(backend, p, count):
     expected = np.array([partial_correlation(matrix, *test) for test in zip(x, y, sets, strict=True)])
     p_values = 2 * stats.norm.sf(np.arctanh(abs(expected)) * np.sqrt(47 - np.array([len(s) for s in sets])))
     for source in data, pc_gpu.Covariance(np.cov(data, rowvar=False), 50):
-        np.testing.assert_allclose(pc_gpu.ci_test(source, x, y, sets, backend=backend), [expected, p_values], atol=1e-11)
+        np.testing.assert_allclose(
+            pc_gpu.ci_test(source, x, y, sets, backend=backend), [expected, p_values], atol=1e-11
+        )
 
 
 @pytest.mark.parametrize("size", range(6))

@@ -43,19 +43,6 @@ def test_emulation_at_full_warp_and_block_size(monkeypatch):
         assert_same(pc_gpu.pc(data, backend="cuda"), pc_gpu.pc(data, backend="cpu"))
 
 
-SANITIZED_RUN = """
-import pc_gpu
-from pc_gpu.backends.cuda import runtime
-from tests.emulation.fake_cupy import SANITIZERS, TINY, emulated_gpu
-from tests.problems import factor_data
-
-runtime.open_gpu = lambda: emulated_gpu(TINY, SANITIZERS)
-for data in factor_data(15, 800, seed=0, factors=3), factor_data(77, 9, seed=1):
-    assert (pc_gpu.pc(data, backend="cuda").adjacency != pc_gpu.pc(data, backend="cpu").adjacency).nnz == 0
-    pc_gpu.ci_test(data, 0, [1, 2], [[3, 4], [5]], backend="cuda")
-"""
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="preloads the sanitizer")
 def test_emulation_under_sanitizers(pytestconfig):
     require_compiler()
@@ -63,7 +50,7 @@ def test_emulation_under_sanitizers(pytestconfig):
     if not os.path.isabs(libraries[0]):
         pytest.skip("the compiler has no address sanitizer")
     environment = os.environ | {"LD_PRELOAD": " ".join(libraries), "ASAN_OPTIONS": "detect_leaks=0"}
-    command = [sys.executable, "-c", SANITIZED_RUN]
+    command = [sys.executable, "-m", "tests.sanitized_run", "emulated"]
     run = subprocess.run(command, env=environment, cwd=pytestconfig.rootpath, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
 
@@ -79,7 +66,9 @@ def test_cuda_without_a_card_says_so(monkeypatch):
     def no_device():
         raise RuntimeError("cudaErrorNoDevice")
 
-    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=SimpleNamespace(runtime=SimpleNamespace(getDevice=no_device))))
+    monkeypatch.setitem(
+        sys.modules, "cupy", SimpleNamespace(cuda=SimpleNamespace(runtime=SimpleNamespace(getDevice=no_device)))
+    )
     with pytest.raises(pc_gpu.CudaUnavailableError, match=r"no usable GPU.*cudaErrorNoDevice"):
         pc_gpu.ci_test(SMALL, 0, 1, backend="cuda")
 
@@ -97,6 +86,7 @@ def test_auto_takes_the_gpu_for_large_problems_that_fit(monkeypatch):
         pc_gpu.pc(SMALL, backend="cuda")
 
 
+@pytest.mark.gpu
 def test_cupy_arrays_stay_on_the_device(cupy):
     import cupyx.scipy.sparse
 
@@ -112,6 +102,7 @@ def test_cupy_arrays_stay_on_the_device(cupy):
     np.testing.assert_allclose(found, pc_gpu.ci_test(SMALL, [0, 1], 2, [[3], [4]]), atol=1e-12)
 
 
+@pytest.mark.gpu
 def test_results_do_not_hold_the_matrix_on_the_device(cupy):
     before = cupy.get_default_memory_pool().used_bytes()
     result = pc_gpu.pc(factor_data(2000, 20, seed=0), 0.01, backend="cuda")

@@ -38,7 +38,9 @@ def test_twins_share_their_edges(backend, base):
     hub = int(plain.skeleton.sum(axis=0).argmax())
     data = np.column_stack([base, base[:, hub], np.round(3 - 2.7 * base[:, hub], 4)])
     original = [*range(p), hub, hub]
-    expected = plain.adjacency.toarray()[np.ix_(original, original)] | (np.equal.outer(original, original) ^ np.eye(p + 2, dtype=bool))
+    expected = plain.adjacency.toarray()[np.ix_(original, original)] | (
+        np.equal.outer(original, original) ^ np.eye(p + 2, dtype=bool)
+    )
     for source in data, pc_gpu.Covariance(np.cov(data.T), len(data)):
         with pytest.warns(pc_gpu.PCWarning, match="2 column.* duplicate") as caught:
             result = pc_gpu.pc(source, backend=backend, names=range(p + 2))

@@ -1,4 +1,4 @@
-"""Speed changes no answer: not the bound, the screen, the thread count or the device. These inputs outgrow the reference."""
+"""Speed changes no answer: not the bound, the screen, the thread count or the device."""
 
 import numpy as np
 import pandas as pd

@@ -46,7 +46,13 @@ def test_ctrl_c_ends_an_endless_run(real_backend, pytestconfig):
 
 @pytest.mark.parametrize(
     ("option", "terminal", "slow", "shown"),
-    [(True, False, False, True), (False, True, True, False), (None, True, True, True), (None, True, False, False), (None, False, True, False)],
+    [
+        (True, False, False, True),
+        (False, True, True, False),
+        (None, True, True, True),
+        (None, True, False, False),
+        (None, False, True, False),
+    ],
 )
 def test_progress(option, terminal, slow, shown, monkeypatch):
     stream = io.StringIO()
@@ -68,7 +74,9 @@ def test_calls_side_by_side_leave_blas_as_it_was(real_backend):
 
 
 def run_python(*arguments, cwd, **environment):
-    run = subprocess.run([sys.executable, *arguments], cwd=cwd, env=os.environ | environment, capture_output=True, text=True)
+    run = subprocess.run(
+        [sys.executable, *arguments], cwd=cwd, env=os.environ | environment, capture_output=True, text=True
+    )
     assert run.returncode == 0, run.stderr
     return run
 

@@ -6,7 +6,14 @@ from scipy.stats import norm
 
 import pc_gpu
 from pc_gpu import evidence
-from tests.problems import assert_agrees, data_with_correlations, exact_correlations, factor_data, is_acyclic, random_dag
+from tests.problems import (
+    assert_agrees,
+    data_with_correlations,
+    exact_correlations,
+    factor_data,
+    is_acyclic,
+    random_dag,
+)
 from tests.reference import NaivePC, partial_correlation
 
 

@@ -17,7 +17,9 @@ from tests.reference import subsets
 
 def colliders(dag):
     parents = [np.flatnonzero(column) for column in dag.T]
-    return frozenset((x, y, z) for y in range(len(dag)) for x, z in combinations(parents[y], 2) if not dag[x, z] | dag[z, x])
+    return frozenset(
+        (x, y, z) for y in range(len(dag)) for x, z in combinations(parents[y], 2) if not dag[x, z] | dag[z, x]
+    )
 
 
 @cache

@@ -11,7 +11,7 @@ from pc_gpu.correlations import Correlations
 
 
 class SetSearch(NamedTuple):
-    """One level's search for separating sets, and its answers. An edge's entries stand at the lower of its two slots."""
+    """One level's search for separating sets, and its answers. An edge's entries stand at its lower slot."""
 
     indptr: Array
     indices: Array

@@ -49,7 +49,9 @@ class GaussianBackend(Backend):
     def first_order_edges(self) -> tuple[Array, int]:
         return self._device.first_order_edges(self._correlations, self._threshold(1))
 
-    def _search(self, graph: Neighbours, level: int, limits: Array, nodes: Array, offsets: Array) -> tuple[SetSearch, int]:
+    def _search(
+        self, graph: Neighbours, level: int, limits: Array, nodes: Array, offsets: Array
+    ) -> tuple[SetSearch, int]:
         degrees = graph.degrees
         prefixes = subset_counts(np.maximum(degrees - 1, 0), level - 1)
         bounded = prefixes >= np.maximum(degrees * degrees / 4, MIN_BOUNDED_PREFIXES)

@@ -100,7 +100,7 @@ class PlainBackend(Backend):
         return Weakest(least, np.full_like(least, np.nan))
 
     def close(self) -> None:
-        self._progress = Progress()
+        """There is nothing to give back."""
 
     def on_host(self) -> Backend:
         return self

@@ -36,7 +36,9 @@ def read_pdag(graph: GraphLike) -> tuple[Neighbours, Array]:
     directed = present & ~present[skeleton.mirror]
     count, component = connected_components(skeleton.to_sparse(directed), connection="strong")
     if count < skeleton.n_nodes:
-        raise ValueError(f"the graph has a directed cycle through node {(np.bincount(component)[component] > 1).argmax()}")
+        raise ValueError(
+            f"the graph has a directed cycle through node {(np.bincount(component)[component] > 1).argmax()}"
+        )
     return skeleton, directed
 
 

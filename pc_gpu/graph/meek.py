@@ -47,7 +47,7 @@ def _is_demanded(arrows: Arrows, slot: int, rule_4: bool) -> bool:
                 return True  # 2: a -> c -> b
             for to_d in range(indptr[a], indptr[a + 1]):
                 d = indices[to_d]
-                if d == b or d == c or not _undirected(arrows, to_d):
+                if d in (b, c) or not _undirected(arrows, to_d):
                     continue
                 d_to_b, d_to_c = find_slot(indptr, indices, d, b), find_slot(indptr, indices, d, c)
                 if d_to_c < 0 and d_to_b >= 0 and directed[d_to_b] and _undirected(arrows, to_c):

@@ -1,71 +1,46 @@
-"""Levels 2 and up on the CPU: a branch-and-bound search over sets of a node's neighbours (docs/algorithm.md).
-
-A frame holds the state after conditioning on the members picked so far: the 2 x 2 covariance K of the edge's ends,
-and for each candidate its covariances with them and its own variance, which is NaN once it has left the pool.
-"""
+"""Levels 2 and up on the CPU: a branch-and-bound search over sets of a node's neighbours (docs/algorithm.md)."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from pc_gpu.arrays import Array, round_up
+from pc_gpu.arrays import Array
+from pc_gpu.backends.cpu.bound import balance_ends, score_candidates, shift_scores, take_best
 from pc_gpu.backends.cpu.entries import correlation, fill_block
 from pc_gpu.backends.cpu.floors import find_floors
+from pc_gpu.backends.cpu.frames import (
+    FACTOR,
+    FIRST,
+    KXX,
+    KXY,
+    KYY,
+    LEFT,
+    NEXT_PICK,
+    NEXT_SCORE,
+    PICK,
+    ROWS,
+    SCORE,
+    SHARED_SCORE,
+    VARIANCE,
+    WITH_X,
+    WITH_Y,
+    Scratch,
+)
 from pc_gpu.backends.cpu.simd import (
     DOUBLES,
     bits,
     count_bits,
     lane,
-    largest,
     load,
     lowest_bit,
-    maximum,
     minimum,
     splat,
     store,
-    total,
-    where,
 )
 from pc_gpu.backends.cpu.workers import claim, stopped
 from pc_gpu.backends.device import SetSearch
-from pc_gpu.config import BOUND_SLACK, CORRELATION_TIE, MIN_VARIANCE, SCORE_SKEW, SHIFT_WORTH
+from pc_gpu.config import BOUND_SLACK, CORRELATION_TIE, MIN_VARIANCE, SHIFT_WORTH
 from pc_gpu.jit import helper, inline, kernel
-
-# A frame's rows, its numbers and its counters.
-WITH_X, WITH_Y, VARIANCE, SCORE, FACTOR, ROWS = range(6)
-KXX, KXY, KYY, NEXT_SCORE, SHARED_SCORE = range(5)
-PICK, NEXT_PICK, FIRST, LEFT = range(4)
-
-
-class Scratch(NamedTuple):
-    block: Array  # correlations of the neighbours, strongest first, and then of the node
-    inverse: Array
-    nodes: Array
-    places: Array  # where each row of the block stands in the node's list
-    ranks: Array  # the reverse of `places`
-    weights: Array  # row 0: 1 / floor, or 0 without floors; rows 1 and 2: work space
-    rows: Array
-    numbers: Array
-    counters: Array
-
-
-def make_scratch(max_degree: int, max_bounded_degree: int, level: int) -> Scratch:
-    width, bounded_width = round_up(max_degree + 1, DOUBLES), round_up(max_bounded_degree + 1, DOUBLES)
-    return Scratch(
-        _aligned_zeros(width, width + 3 * DOUBLES),  # `_shift_scores` reads four vectors at a time
-        _aligned_zeros(bounded_width, bounded_width),
-        *np.empty((3, width), np.int64),
-        _aligned_zeros(3, width + 3 * DOUBLES),
-        _aligned_zeros(level * ROWS, width),
-        np.empty((level, 5)),
-        np.empty((level, 4), np.int64),
-    )
-
-
-def _aligned_zeros(height: int, width: int) -> Array:
-    memory = np.zeros(height * width + DOUBLES)
-    return memory[-memory.__array_interface__["data"][0] % 64 // 8 :][: height * width].reshape(height, width)
 
 
 @helper
@@ -101,88 +76,6 @@ def _conditioned_row(block: Array, rows: Array, depth: int, j: int, k: int) -> o
     for member in range(depth):
         row -= rows[np.uint64(member * ROWS + FACTOR), np.uint64(j)] * load(rows, member * ROWS + FACTOR, k)
     return row
-
-
-@inline
-def _balance(rows: Array, weights: Array, degree: int) -> float:
-    """The scale between the two ends at which the candidates explain equally much of each."""
-    of_x = of_y = splat(1e-30)
-    for k in range(0, degree, DOUBLES):
-        weight = where(load(rows, VARIANCE, k) > 0.0, load(weights, 0, k), 0.0)
-        a, b = load(rows, WITH_X, k), load(rows, WITH_Y, k)
-        of_x, of_y = of_x + a * a * weight, of_y + b * b * weight
-    return (total(of_y) / total(of_x)) ** 0.25
-
-
-@inline
-def _score(scratch: Scratch, depth: int, degree: int, balance: float, cut: float) -> int:
-    """Bound how far each candidate can move the ends' covariance towards zero, and count the scores from `cut` up.
-
-    A score is g^2 / floor, where g is the candidate's covariance with the balanced mean of the ends.
-    """
-    rows, weights, frame = scratch.rows, scratch.weights, depth * ROWS
-    of_x, of_y, heavy = balance / 2, math.copysign(0.5 / balance, scratch.numbers[depth, KXY]), 0
-    for k in range(scratch.counters[depth, FIRST], degree, DOUBLES):
-        in_pool = load(rows, frame + VARIANCE, k) >= -math.inf
-        g = where(in_pool, of_x * load(rows, frame + WITH_X, k) + of_y * load(rows, frame + WITH_Y, k), 0.0)
-        w = g * load(weights, 0, k)
-        score = where(in_pool, g * w, -1.0)
-        store(rows, frame + FACTOR, k, g)
-        store(weights, 1, k, w)
-        store(rows, frame + SCORE, k, score)
-        heavy += count_bits(bits(score >= cut))
-    return heavy
-
-
-@inline
-def _shift_scores(scratch: Scratch, depth: int, degree: int, wanted: int) -> float:
-    """After `_score`: take out of the scores what the candidates have in common, and return it, to be counted once."""
-    block, rows, weights = scratch.block, scratch.rows, scratch.weights
-    frame, first = depth * ROWS, scratch.counters[depth, FIRST]
-    # Row 2 of `weights` becomes u = (covariance of the pool - floors) w.
-    for k in range(first, degree, 4 * DOUBLES):
-        u0 = u1 = u2 = u3 = splat(0.0)
-        for j in range(first, degree):
-            w = weights[1, np.uint64(j)]
-            u0, u1 = u0 + w * load(block, j, k), u1 + w * load(block, j, k + DOUBLES)
-            u2, u3 = u2 + w * load(block, j, k + 2 * DOUBLES), u3 + w * load(block, j, k + 3 * DOUBLES)
-        store(weights, 2, k, u0)
-        store(weights, 2, k + DOUBLES, u1)
-        store(weights, 2, k + 2 * DOUBLES, u2)
-        store(weights, 2, k + 3 * DOUBLES, u3)
-    for member in range(FACTOR, frame, ROWS):
-        products = splat(0.0)
-        for k in range(first, degree, DOUBLES):
-            products += where(load(rows, frame + SCORE, k) >= 0.0, load(rows, member, k) * load(weights, 1, k), 0.0)
-        along = total(products)
-        for k in range(first, degree, DOUBLES):
-            store(weights, 2, k, load(weights, 2, k) - along * load(rows, member, k))
-    curvatures = spreads = splat(1e-300)
-    for k in range(first, degree, DOUBLES):
-        u = where(load(rows, frame + SCORE, k) >= 0.0, load(weights, 2, k) - load(rows, frame + FACTOR, k), 0.0)
-        store(weights, 2, k, u)
-        curvatures, spreads = curvatures + u * load(weights, 1, k), spreads + u * u * load(weights, 0, k)
-    curvature, share = abs(total(curvatures)), min(SCORE_SKEW * wanted / scratch.counters[depth, LEFT], 1.0)
-    shift = share * curvature / (curvature + share * total(spreads))
-    for k in range(first, degree, DOUBLES):
-        g = load(rows, frame + FACTOR, k) - shift * load(weights, 2, k)
-        store(rows, frame + SCORE, k, where(load(rows, frame + SCORE, k) >= 0.0, g * g * load(weights, 0, k), -1.0))
-    return shift * shift * curvature
-
-
-@inline
-def _take_best(rows: Array, frame: int, first: int, degree: int) -> tuple[int, float]:
-    """The first candidate with the highest score, which is then struck out."""
-    highest = splat(-1.0)
-    for k in range(first, degree, DOUBLES):
-        highest = maximum(load(rows, frame + SCORE, k), highest)
-    score = largest(highest)
-    for k in range(first, degree, DOUBLES):
-        found = bits(load(rows, frame + SCORE, k) >= score)
-        if found:
-            rows[frame + SCORE, k + lowest_bit(found)] = -1.0
-            return k + lowest_bit(found), score
-    return first, -1.0
 
 
 @inline
@@ -264,14 +157,18 @@ def _test_pairs(search: SetSearch, scratch: Scratch, slot: int, degree: int, nee
                     while hits:
                         i = lowest_bit(hits)
                         hits &= hits - 1
-                        _record(search, scratch, slot, j, k + i, abs(lane(xy, i)) / math.sqrt(lane(xx, i) * lane(yy, i)))
+                        _record(
+                            search, scratch, slot, j, k + i, abs(lane(xy, i)) / math.sqrt(lane(xx, i) * lane(yy, i))
+                        )
                         if not search.collect:
                             return tests
     return tests
 
 
 @inline
-def _search_edge(search: SetSearch, scratch: Scratch, slot: int, y: int, degree: int, bounded: bool, queue: Array) -> int:
+def _search_edge(
+    search: SetSearch, scratch: Scratch, slot: int, y: int, degree: int, bounded: bool, queue: Array
+) -> int:
     block, rows, numbers, counters = scratch.block, scratch.rows, scratch.numbers, scratch.counters
     edge = min(slot, search.mirror[slot])
     for k in range(0, degree, DOUBLES):
@@ -283,7 +180,7 @@ def _search_edge(search: SetSearch, scratch: Scratch, slot: int, y: int, degree:
     rows[VARIANCE, y] = math.nan
     numbers[0, KXX], numbers[0, KXY], numbers[0, KYY] = 1.0, block[degree, y], 1.0
     counters[0, FIRST], counters[0, LEFT] = 0, degree - 1
-    balance = _balance(rows, scratch.weights, degree) if bounded else 1.0
+    balance = balance_ends(rows, scratch.weights, degree) if bounded else 1.0
     depth, entering, tests = 0, True, 0
     while depth >= 0 and search.limits[edge] >= 0 and not stopped(queue):
         frame, wanted, first = depth * ROWS, search.level - depth, counters[depth, FIRST]
@@ -292,21 +189,21 @@ def _search_edge(search: SetSearch, scratch: Scratch, slot: int, y: int, degree:
         if entering:
             numbers[depth, SHARED_SCORE] = 0.0
             if need > 0 or wanted > 2:
-                heavy = _score(scratch, depth, degree, balance, need / wanted)
+                heavy = score_candidates(scratch, depth, degree, balance, need / wanted)
                 if heavy == 0:
                     depth, entering = depth - 1, False
                     continue
                 if need > 0 and (wanted > 2 or heavy * SHIFT_WORTH > counters[depth, LEFT]):
-                    numbers[depth, SHARED_SCORE] = _shift_scores(scratch, depth, degree, wanted)
+                    numbers[depth, SHARED_SCORE] = shift_scores(scratch, depth, degree, wanted)
         need -= numbers[depth, SHARED_SCORE]
         if wanted == 2:
             tests += _test_pairs(search, scratch, slot, degree, need, bounded)
             depth, entering = depth - 1, False
             continue
         if entering:
-            counters[depth, NEXT_PICK], numbers[depth, NEXT_SCORE] = _take_best(rows, frame, first, degree)
+            counters[depth, NEXT_PICK], numbers[depth, NEXT_SCORE] = take_best(rows, frame, first, degree)
         j, score = counters[depth, NEXT_PICK], numbers[depth, NEXT_SCORE]
-        counters[depth, NEXT_PICK], numbers[depth, NEXT_SCORE] = _take_best(rows, frame, first, degree)
+        counters[depth, NEXT_PICK], numbers[depth, NEXT_SCORE] = take_best(rows, frame, first, degree)
         entering = False
         if counters[depth, LEFT] < wanted or score + (wanted - 1) * numbers[depth, NEXT_SCORE] < need:
             depth -= 1
@@ -334,7 +231,14 @@ def _search_edge(search: SetSearch, scratch: Scratch, slot: int, y: int, degree:
 
 @kernel
 def search_sets(
-    table: Array, is_matrix: bool, search: SetSearch, nodes: Array, parts: Array, part: Array, scratch: Scratch, queue: Array
+    table: Array,
+    is_matrix: bool,
+    search: SetSearch,
+    nodes: Array,
+    parts: Array,
+    part: Array,
+    scratch: Scratch,
+    queue: Array,
 ) -> int:
     """Task t searches every parts[t]-th edge of nodes[t], from edge part[t] on. Returns the number of tests."""
     tests = 0

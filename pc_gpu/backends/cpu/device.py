@@ -1,11 +1,13 @@
 """Launches the CPU kernels."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from pc_gpu.arrays import Array, expand_runs
 from pc_gpu.backends.cpu import deep, first_order, subsets
+from pc_gpu.backends.cpu.frames import make_scratch
 from pc_gpu.backends.cpu.screen import Screen, build_screen, lower_tiles
 from pc_gpu.backends.cpu.simd import FLOATS
 from pc_gpu.backends.cpu.workers import INLINE_COST, Workers
@@ -19,7 +21,7 @@ TASKS_PER_THREAD = 32
 
 class CpuDevice:
     name = "cpu"
-    xp = np
+    xp: Any = np
 
     def __init__(self, progress: Progress) -> None:
         self._workers = Workers(progress)
@@ -83,7 +85,7 @@ class CpuDevice:
         sizes = int(degrees[order[0]]), int(degrees.max(initial=0, where=search.bounded[nodes])), search.level
 
         def work(queue: Array) -> int:
-            return deep.search_sets(*correlations.operands, search, *tasks, deep.make_scratch(*sizes), queue)
+            return deep.search_sets(*correlations.operands, search, *tasks, make_scratch(*sizes), queue)
 
         return sum(self._workers.run(work, len(task), cost))
 

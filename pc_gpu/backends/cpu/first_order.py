@@ -39,14 +39,16 @@ def _may_separate(c: float, a: Any, b: Any, limit: float, error: float) -> Any:
 
 @inline
 def _exact(table: Array, is_matrix: bool, x: int, y: int, k: int) -> float:
-    if k == x or k == y:  # noqa: SIM109 (a tuple would be built)
+    if k in (x, y):
         return math.inf
     a, b = correlation(table, is_matrix, x, k), correlation(table, is_matrix, y, k)
     return abs(correlation(table, is_matrix, x, y) - a * b) / math.sqrt((1 - a * a) * (1 - b * b))
 
 
 @helper
-def _scan(table: Array, is_matrix: bool, screen: Screen, x: int, y: int, limit: float, enough: float) -> tuple[float, int]:
+def _scan(
+    table: Array, is_matrix: bool, screen: Screen, x: int, y: int, limit: float, enough: float
+) -> tuple[float, int]:
     """The least |r(x, y | k)| within `limit`, or the first within `enough`, or infinity; and the number of tests."""
     values, best = screen.values, math.inf
     c = np.float32(values[x, y])
@@ -121,7 +123,14 @@ def _sweep(screen: Screen, x: int, tau2: float, alive: Array, open_words: Array)
 
 @kernel
 def thin_rows(
-    table: Array, is_matrix: bool, screen: Screen, tau: float, alive: Array, counts: Array, open_words: Array, queue: Array
+    table: Array,
+    is_matrix: bool,
+    screen: Screen,
+    tau: float,
+    alive: Array,
+    counts: Array,
+    open_words: Array,
+    queue: Array,
 ) -> int:
     """Leave in alive[x] one bit for each y > x that survives level 1, and their number in counts[x]."""
     tests = 0

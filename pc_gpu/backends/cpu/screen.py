@@ -7,7 +7,18 @@ import numpy as np
 
 from pc_gpu.arrays import Array, round_up
 from pc_gpu.backends.cpu.entries import correlation
-from pc_gpu.backends.cpu.simd import FLOATS, bits, count_bits, lane, load, lowest_bit, maximum, minimum, splat, store, where
+from pc_gpu.backends.cpu.simd import (
+    FLOATS,
+    bits,
+    count_bits,
+    lane,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    splat,
+    store,
+)
 from pc_gpu.backends.cpu.workers import Workers, claim_span
 from pc_gpu.correlations import Correlations
 from pc_gpu.jit import helper, kernel
@@ -99,7 +110,9 @@ def _store_tile(tile: Array, values: Array, top: int, left: int) -> None:
             for i in range(0, height, STRIDE):
                 for j in range(band, band + STRIDE):
                     for k in range(STRIDE):
-                        values[np.uint64(left + j), np.uint64(top + i + k)] = values[np.uint64(top + i + k), np.uint64(left + j)]
+                        values[np.uint64(left + j), np.uint64(top + i + k)] = values[
+                            np.uint64(top + i + k), np.uint64(left + j)
+                        ]
 
 
 @helper
@@ -122,7 +135,9 @@ def _list_strong(screen: Screen, x: int, ceiling: float, found: Array) -> bool:
     for start in range(0, STRONG, FLOATS):
         store(found, 0, start, splat(np.float32(-1)))
     for start in range(0, values.shape[1], STRIDE):
-        above = bits(abs(load(values, x, start)) > ceiling) | bits(abs(load(values, x, start + FLOATS)) > ceiling) << FLOATS
+        above = (
+            bits(abs(load(values, x, start)) > ceiling) | bits(abs(load(values, x, start + FLOATS)) > ceiling) << FLOATS
+        )
         while above:
             if count == STRONG:
                 return False

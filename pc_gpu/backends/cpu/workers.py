@@ -26,7 +26,7 @@ _NEXT, _STOP = 0, 16
 
 def thread_count() -> int:
     """NUMBA_NUM_THREADS, which defaults to the CPUs that this process may use."""
-    return int(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+    return int(numba.config.NUMBA_NUM_THREADS)
 
 
 def _place(context: Any, builder: Any, signature: Any, values: Any, place: int) -> Any:
@@ -41,7 +41,9 @@ def claim(typing: Any, queue: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         counter = _place(context, builder, signature, values, _NEXT)
         task = builder.atomic_rmw("add", counter, context.get_constant(numba.int64, 1), "monotonic")
-        return builder.or_(task, builder.load_atomic(_place(context, builder, signature, values, _STOP), "monotonic", 8))
+        return builder.or_(
+            task, builder.load_atomic(_place(context, builder, signature, values, _STOP), "monotonic", 8)
+        )
 
     return numba.int64(queue), emit
 

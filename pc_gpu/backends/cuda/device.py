@@ -121,7 +121,9 @@ class CudaDevice:
         answers = limits, undefined, int(search.collect), offsets, best_with
         scratch = xp.empty(blocks * per_block)
         # A warp hands back at most one tree per launch.
-        handed_back = xp.empty((blocks * self._warps_per_block * (level - 2) * shape.split, TASK_HEADER + level), np.int64)
+        handed_back = xp.empty(
+            (blocks * self._warps_per_block * (level - 2) * shape.split, TASK_HEADER + level), np.int64
+        )
         tasks, first_slot, tests = handed_back[:0], 0, 0
         while len(tasks) or first_slot < n_slots:
             counters = xp.zeros(3, np.uint64)

@@ -43,7 +43,9 @@ def open_gpu() -> Gpu:
     try:
         import cupy
     except ImportError as error:
-        raise CudaUnavailableError(f"The CUDA back end needs CuPy, which did not import ({error}). {_INSTALL}") from error
+        raise CudaUnavailableError(
+            f"The CUDA back end needs CuPy, which did not import ({error}). {_INSTALL}"
+        ) from error
     try:
         device = cupy.cuda.runtime.getDevice()
     except Exception as error:

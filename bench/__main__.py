@@ -1,0 +1,70 @@
+"""`python -m bench`: time pc-gpu beside np.corrcoef and its peers, and write tables and plots."""
+
+import argparse
+import json
+import secrets
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench import problems, report
+from bench.measure import measure_all, start_up_seconds
+from bench.tools import PEERS, TOOLS, installed_tools
+from pc_gpu.backends.cpu.workers import thread_count
+
+PARTS = ("sets", "curves", "start")
+
+
+def read_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m bench", description=__doc__)
+    parser.add_argument(
+        "folder", nargs="?", type=Path, help=".npy files, or .npz with X, samples x variables (default: simulate)"
+    )
+    parser.add_argument("--out", type=Path, default=Path("bench-results"))
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--tools", nargs="+", choices=list(TOOLS), help="default: all that are installed")
+    parser.add_argument("--time-limit", type=float, default=30, help="seconds for each peer on each set (default: 30)")
+    parser.add_argument("--seed", type=int, default=secrets.randbits(32), help="default: a fresh one")
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = read_options()
+    rng = np.random.default_rng(options.seed)
+    tools = [tool for tool in TOOLS if tool in options.tools] if options.tools else installed_tools()
+    results: dict[str, Any] = {"machine": report.describe_machine(), "seed": options.seed, "tools": tools}
+    options.out.mkdir(parents=True, exist_ok=True)
+
+    def run(label: str, some_tools: list[str], data: np.ndarray, threads: int | None = None) -> dict[str, Any]:
+        reports = measure_all(some_tools, data, options.time_limit, threads)
+        print(f"{label}:", "; ".join(f"{tool} {report.cell(one)}" for tool, one in reports.items()), flush=True)
+        return reports
+
+    def save() -> None:
+        (options.out / "results.json").write_text(json.dumps(results))
+        (options.out / "results.md").write_text(report.markdown(results))
+
+    if "sets" in options.parts:
+        for name, data in problems.sets_in(options.folder) if options.folder else problems.simulated_sets(rng):
+            measured = {"samples": len(data), "variables": data.shape[1], "tools": run(name, tools, data)}
+            results.setdefault("sets", {})[name] = measured
+            save()
+        report.plot_sets(results).savefig(options.out / "sets.png", dpi=110)
+    if "curves" in options.parts:
+        fast = [tool for tool in tools if tool not in PEERS]
+        curves = results["curves"] = {}
+        for axis, values in problems.CURVES.items():
+            curves[axis] = [(v, run(f"{axis} {v}", fast, problems.expression(rng, **{axis: v}))) for v in values]
+        counts = sorted({1 << power for power in range(thread_count().bit_length())} | {thread_count()})
+        data = problems.expression(rng, variables=10_000)
+        curves["threads"] = [(count, run(f"threads {count}", ["pc-gpu cpu"], data, count)) for count in counts]
+        report.plot_curves(results).savefig(options.out / "curves.png", dpi=110)
+    if "start" in options.parts:
+        results["start"] = start_up_seconds()
+    save()
+    print(f"Wrote {options.out / 'results.md'}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,20 @@
+"""A short run through every CUDA kernel, for a sanitizer to watch. With the argument "emulated", on the host."""
+
+import sys
+
+import pc_gpu
+from pc_gpu.backends.cuda import runtime
+from tests.conftest import restless_gpu
+from tests.emulation.fake_cupy import SANITIZERS, TINY, emulated_gpu
+from tests.problems import factor_data
+
+if __name__ == "__main__":
+    emulated = sys.argv[1:] == ["emulated"]
+    gpu = emulated_gpu(TINY, SANITIZERS) if emulated else restless_gpu()
+    if not emulated:
+        # Without the pool each array is an allocation of its own, whose bounds the sanitizer knows.
+        gpu.xp.cuda.set_allocator(None)
+    runtime.open_gpu = lambda: gpu
+    for data in factor_data(15 if emulated else 45, 800, seed=0, factors=3), factor_data(177, 12, seed=1):
+        assert (pc_gpu.pc(data, backend="cuda").adjacency != pc_gpu.pc(data, backend="cpu").adjacency).nnz == 0
+        pc_gpu.ci_test(data, 0, [1, 2], [[3, 4], [5]], backend="cuda")
