@@ -97,7 +97,7 @@ def _prepare(dataset: Dataset, device: Device) -> tuple[Correlations, Reduction]
     reduction = find_reduction(correlations, constant, device.xp)
     correlations = correlations.select(reduction.searched)
     if not correlations.is_matrix and correlations.n_variables <= MATRIX_TO_DATA * dataset.n_samples:
-        correlations = Correlations(device.gram(correlations.table), is_matrix=True)
+        correlations = correlations._replace(table=device.gram(correlations.table), is_matrix=True)
     return correlations, reduction
 
 

@@ -1,5 +1,6 @@
 """Array types and small helpers used throughout."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,13 @@ DeviceArray = Any  # NumPy or CuPy
 
 def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
+
+
+def aligned(allocate: Callable[..., Array], height: int, width: int, dtype: Any = np.float64) -> Array:
+    """A matrix from np.zeros or np.empty that starts on a cache line, so that vector loads straddle none."""
+    memory = allocate(height * width + 64, dtype)
+    skipped = -memory.__array_interface__["data"][0] % 64 // memory.itemsize
+    return memory[skipped : skipped + height * width].reshape(height, width)
 
 
 def is_on_gpu(array: object) -> bool:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pc_gpu.arrays import Array, DeviceArray, is_on_gpu, round_up, to_host
+from pc_gpu.arrays import Array, DeviceArray, aligned, is_on_gpu, round_up, to_host
 from pc_gpu.config import ROW_MULTIPLE
 from pc_gpu.inputs import Dataset
 from pc_gpu.names import Names
@@ -20,6 +20,7 @@ class Correlations(NamedTuple):
 
     table: DeviceArray
     is_matrix: bool
+    definite: bool  # positive semidefinite for certain; a given matrix may not be
 
     @property
     def n_variables(self) -> int:
@@ -41,10 +42,10 @@ class Correlations(NamedTuple):
         if len(variables) == self.n_variables:
             return self
         table = self.table[variables]
-        return Correlations(table.take(variables, axis=1) if self.is_matrix else table, self.is_matrix)
+        return self._replace(table=table.take(variables, axis=1) if self.is_matrix else table)
 
     def on_host(self) -> "Correlations":
-        return Correlations(to_host(self.table), self.is_matrix)
+        return self._replace(table=to_host(self.table))
 
 
 def read_correlations(dataset: Dataset, xp: Any) -> tuple[Correlations, Array]:
@@ -56,7 +57,7 @@ def read_correlations(dataset: Dataset, xp: Any) -> tuple[Correlations, Array]:
         # CuPy takes neither long doubles nor foreign byte orders.
         values = xp.asarray(values if values.dtype == np.float32 else values.astype(np.float64, copy=False))
     table, constant = (_scale_covariance if dataset.is_covariance else _standardise)(values, dataset.names, xp)
-    return Correlations(table, dataset.is_covariance), constant
+    return Correlations(table, dataset.is_covariance, not dataset.is_covariance), constant
 
 
 def _require_finite(finite: Array, names: Names) -> None:
@@ -67,7 +68,8 @@ def _require_finite(finite: Array, names: Names) -> None:
 
 def _standardise(values: DeviceArray, names: Names, xp: Any) -> tuple[DeviceArray, Array]:
     n, p = values.shape
-    table = xp.zeros((p, round_up(n, ROW_MULTIPLE)))
+    width = round_up(n, ROW_MULTIPLE)
+    table = aligned(np.zeros, p, width) if xp is np else xp.zeros((p, width))
     spread = xp.empty(p)
     height = max(min(ENTRIES_PER_STEP, CACHED_ENTRIES if xp is np else n * p) // n, 1)
     with np.errstate(invalid="ignore", over="ignore"):

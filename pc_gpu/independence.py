@@ -9,7 +9,7 @@ import numpy as np
 from pc_gpu import fisher
 from pc_gpu.arrays import Array, expand_runs, is_on_gpu, to_host
 from pc_gpu.backends.choice import check_backend, open_device
-from pc_gpu.correlations import Correlations, read_correlations
+from pc_gpu.correlations import read_correlations
 from pc_gpu.inputs import read_dataset
 from pc_gpu.names import Names
 from pc_gpu.progress import Progress
@@ -52,7 +52,7 @@ def ci_test(data: Any, x: Any, y: Any, sets: Any = None, *, backend: str = "auto
     with closing(open_device(backend, gains, gpu_bytes, Progress())) as device:
         correlations, constant = read_correlations(dataset, device.xp)
         if wants_matrix and not correlations.is_matrix:
-            correlations = Correlations(device.gram(correlations.table), is_matrix=True)
+            correlations = correlations._replace(table=device.gram(correlations.table), is_matrix=True)
         r = np.clip(device.partial_correlations(correlations, x, y, sets), -1, 1)
     if constant.any():
         r[constant[x] | constant[y] | np.append(constant, False)[sets].any(axis=1)] = np.nan

@@ -55,7 +55,7 @@ def _array_values(given: Any) -> DeviceArray:
     if sparse.issparse(given) or (is_on_gpu(given) and hasattr(given, "toarray")):
         given = given.toarray()
     elif isinstance(given, np.ma.MaskedArray) and given.dtype.kind in "biuf":
-        given = given.astype(np.float64).filled(np.nan)
+        given = np.ma.filled(given.astype(np.float64), np.nan)
     values = given if is_on_gpu(given) else np.asarray(given)
     if values.ndim != 2:
         found = f"{values.ndim} dimension(s)" if values.ndim else f"a {type(given).__name__}"

@@ -17,6 +17,7 @@ class SetSearch(NamedTuple):
     indices: Array
     mirror: Array
     level: int
+    definite: bool  # whether the correlations are known to be positive semidefinite, as those of data are
     bounded: Array  # per node: whether variance floors are worth finding
     limits: Array  # per edge: the |r| to get within; negative for an edge that is not, or no longer, searched
     undefined: Array  # per edge: whether it met an undefined test

@@ -58,7 +58,17 @@ class GaussianBackend(Backend):
         bounded &= degrees <= min(MAX_BOUNDED_DEGREE, self._n_samples - 2)
         best_with = np.full(offsets[-1], np.inf)
         undefined = np.zeros(len(limits), bool)
-        search = SetSearch(*graph.lists, level, bounded, limits, undefined, len(best_with) > 0, offsets, best_with)
+        search = SetSearch(
+            *graph.lists,
+            level,
+            self._correlations.definite,
+            bounded,
+            limits,
+            undefined,
+            len(best_with) > 0,
+            offsets,
+            best_with,
+        )
         return search, self._device.search_sets(self._correlations, search, nodes[degrees[nodes] > level])
 
     def separable(self, graph: Neighbours, level: int) -> Verdicts:

@@ -67,7 +67,7 @@ def score_candidates(scratch: Scratch, depth: int, degree: int, balance: float, 
 
 @inline
 def shift_scores(scratch: Scratch, depth: int, degree: int, wanted: int) -> float:
-    """After `score_candidates`: take out of the scores what the candidates have in common, and return it, to be counted once."""
+    """Take out of fresh scores what the candidates have in common, and return it, to be counted once."""
     block, rows, weights = scratch.block, scratch.rows, scratch.weights
     frame, first = depth * ROWS, scratch.counters[depth, FIRST]
     # Row 2 of `weights` becomes u = (covariance of the pool - floors) w.

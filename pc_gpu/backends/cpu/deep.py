@@ -1,6 +1,7 @@
 """Levels 2 and up on the CPU: a branch-and-bound search over sets of a node's neighbours (docs/algorithm.md)."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -36,11 +37,15 @@ from pc_gpu.backends.cpu.simd import (
     minimum,
     splat,
     store,
+    where,
 )
 from pc_gpu.backends.cpu.workers import claim, stopped
 from pc_gpu.backends.device import SetSearch
 from pc_gpu.config import BOUND_SLACK, CORRELATION_TIE, MIN_VARIANCE, SHIFT_WORTH
 from pc_gpu.jit import helper, inline, kernel
+
+# In a semidefinite matrix, ends with no variance left have a covariance below this.
+LEAST_DEVIATION = 1.01 * math.sqrt(MIN_VARIANCE)
 
 
 @helper
@@ -79,15 +84,13 @@ def _conditioned_row(block: Array, rows: Array, depth: int, j: int, k: int) -> o
 
 
 @inline
-def _condition(rows: Array, frame: int, j: int, kxx: float, kxy: float, kyy: float) -> tuple:
-    """Take candidate j out of the pool and condition on it. The first value says whether tests stay defined."""
-    a, b, variance = rows[frame + WITH_X, j], rows[frame + WITH_Y, j], rows[frame + VARIANCE, j]
-    rows[frame + VARIANCE, j] = math.nan
-    inverse = 1 / variance
+def _condition(numbers: Array, depth: int, a: Any, b: Any, variance: Any) -> tuple:
+    """Condition the ends on one candidate, or on each of a vector. The first value says whether tests stay defined."""
+    inverse = 1.0 / variance
     slope_x, slope_y = a * inverse, b * inverse
-    kxx, kxy, kyy = kxx - a * slope_x, kxy - a * slope_y, kyy - b * slope_y
-    defined = variance > MIN_VARIANCE and kxx > MIN_VARIANCE and kyy > MIN_VARIANCE
-    return defined, inverse, slope_x, slope_y, kxx, kxy, kyy
+    kxx, kyy = numbers[depth, KXX] - a * slope_x, numbers[depth, KYY] - b * slope_y
+    defined = (variance > MIN_VARIANCE) & (kxx > MIN_VARIANCE) & (kyy > MIN_VARIANCE)
+    return defined, inverse, slope_x, slope_y, kxx, numbers[depth, KXY] - a * slope_y, kyy
 
 
 @helper
@@ -106,12 +109,11 @@ def _record(search: SetSearch, scratch: Scratch, slot: int, j: int, k: int, r: f
 
 
 @inline
-def _test_pairs(search: SetSearch, scratch: Scratch, slot: int, degree: int, need: float, bounded: bool) -> int:
+def _test_pairs(search: SetSearch, scratch: Scratch, slot: int, degree: int, need: float, definite: bool) -> int:
     """Pick the last two members in every way that the bound leaves open. Returns the number of tests."""
     block, rows, depth = scratch.block, scratch.rows, search.level - 2
     edge, frame = min(slot, search.mirror[slot]), depth * ROWS
     first, left = scratch.counters[depth, FIRST], scratch.counters[depth, LEFT]
-    kxx0, kxy0, kyy0 = scratch.numbers[depth, KXX], scratch.numbers[depth, KXY], scratch.numbers[depth, KYY]
     # One of the two must cover half the need. If most can, the plain triangle of all pairs is less work.
     cut, chooser = -math.inf, frame + VARIANCE
     if need > 0:
@@ -122,46 +124,53 @@ def _test_pairs(search: SetSearch, scratch: Scratch, slot: int, degree: int, nee
             cut, chooser = need / 2, frame + SCORE
     tests = 0
     for start in range(first, degree, DOUBLES):
-        chosen = bits(load(rows, chooser, start) >= cut)
-        if cut < 0:
-            first = start
+        is_chosen, limit = load(rows, chooser, start) >= cut, search.limits[edge]
+        chosen, taken = bits(is_chosen), 0
+        if limit < 0:
+            break
+        if not chosen:
+            continue
+        first = start if cut < 0 else first
+        variances = load(rows, frame + VARIANCE, start)
+        defined, inverses, slopes_x, slopes_y, kxxs, kxys, kyys = _condition(
+            scratch.numbers, depth, load(rows, frame + WITH_X, start), load(rows, frame + WITH_Y, start), variances
+        )
+        reaches = math.sqrt(kxxs * kyys)
         while chosen and left > 1:
-            j = start + lowest_bit(chosen)
-            chosen &= chosen - 1
-            left -= 1
-            limit = search.limits[edge]
-            if limit < 0:
-                return tests
-            defined, inverse, slope_x, slope_y, kxx, kxy, kyy = _condition(rows, frame, j, kxx0, kxy0, kyy0)
-            if not defined:
+            i = lowest_bit(chosen)
+            j, chosen, taken, left = start + i, chosen & (chosen - 1), taken | 1 << i, left - 1
+            if not bits(defined) >> i & 1:
                 search.undefined[edge] = True
                 continue
             tests += left
-            # Cheaper than the test, and true of every last member that separates or makes the test undefined.
-            sign, least_product = math.copysign(1.0, kxy), abs(kxy) - limit * math.sqrt(kxx * kyy) - BOUND_SLACK
+            inverse, slope_x, slope_y = lane(inverses, i), lane(slopes_x, i), lane(slopes_y, i)
+            kxx, kxy, kyy, reach = lane(kxxs, i), lane(kxys, i), lane(kyys, i), limit * lane(reaches, i)
             for k in range(first, degree, DOUBLES):
                 row = _conditioned_row(block, rows, depth, j, k)
                 a, b = load(rows, frame + WITH_X, k) - slope_x * row, load(rows, frame + WITH_Y, k) - slope_y * row
                 v = load(rows, frame + VARIANCE, k) - row * row * inverse
-                suspects = bits(sign * a * b >= least_product * v)
-                if not bounded:
+                # K after the last member, times v, which spares the division.
+                xy = kxy * v - a * b
+                # Cheaper than the test. It catches undefined ones too, unless the matrix may be indefinite.
+                suspects = bits(abs(xy) <= reach * v + LEAST_DEVIATION)
+                if not definite:
                     suspects |= bits(minimum(kxx * v - a * a, kyy * v - b * b) <= MIN_VARIANCE)
-                if suspects:
-                    # K after the last member, times v, which spares the division.
-                    xx, xy, yy = kxx * v - a * a, kxy * v - a * b, kyy * v - b * b
-                    close = xy * xy <= limit * limit * xx * yy
-                    undefined = bits((v <= MIN_VARIANCE) | (minimum(xx, yy) <= MIN_VARIANCE * v))
-                    if undefined:
-                        search.undefined[edge] = True
-                    hits = bits(close) & ~undefined
-                    while hits:
-                        i = lowest_bit(hits)
-                        hits &= hits - 1
-                        _record(
-                            search, scratch, slot, j, k + i, abs(lane(xy, i)) / math.sqrt(lane(xx, i) * lane(yy, i))
-                        )
-                        if not search.collect:
-                            return tests
+                suspects &= ~taken if k == start else -1
+                if not suspects:
+                    continue
+                xx, yy = kxx * v - a * a, kyy * v - b * b
+                undefined = suspects & bits((v <= MIN_VARIANCE) | (minimum(xx, yy) <= MIN_VARIANCE * v))
+                if undefined:
+                    search.undefined[edge] = True
+                hits = suspects & ~undefined & bits(xy * xy <= limit * limit * xx * yy)
+                while hits:
+                    last, hits = lowest_bit(hits), hits & (hits - 1)
+                    r = abs(lane(xy, last)) / math.sqrt(lane(xx, last) * lane(yy, last))
+                    _record(search, scratch, slot, j, k + last, r)
+                    limit = search.limits[edge]
+                    if limit < 0:
+                        return tests
+        store(rows, frame + VARIANCE, start, where(is_chosen, math.nan, variances))
     return tests
 
 
@@ -181,7 +190,7 @@ def _search_edge(
     numbers[0, KXX], numbers[0, KXY], numbers[0, KYY] = 1.0, block[degree, y], 1.0
     counters[0, FIRST], counters[0, LEFT] = 0, degree - 1
     balance = balance_ends(rows, scratch.weights, degree) if bounded else 1.0
-    depth, entering, tests = 0, True, 0
+    depth, entering, tests = np.int64(0), True, 0
     while depth >= 0 and search.limits[edge] >= 0 and not stopped(queue):
         frame, wanted, first = depth * ROWS, search.level - depth, counters[depth, FIRST]
         kxx, kxy, kyy = numbers[depth, KXX], numbers[depth, KXY], numbers[depth, KYY]
@@ -197,7 +206,7 @@ def _search_edge(
                     numbers[depth, SHARED_SCORE] = shift_scores(scratch, depth, degree, wanted)
         need -= numbers[depth, SHARED_SCORE]
         if wanted == 2:
-            tests += _test_pairs(search, scratch, slot, degree, need, bounded)
+            tests += _test_pairs(search, scratch, slot, degree, need, bounded or search.definite)
             depth, entering = depth - 1, False
             continue
         if entering:
@@ -210,7 +219,9 @@ def _search_edge(
             continue
         counters[depth, PICK] = j
         counters[depth, LEFT] -= 1
-        defined, inverse, slope_x, slope_y, kxx, kxy, kyy = _condition(rows, frame, j, kxx, kxy, kyy)
+        a, b, variance = rows[frame + WITH_X, j], rows[frame + WITH_Y, j], rows[frame + VARIANCE, j]
+        rows[frame + VARIANCE, j] = math.nan
+        defined, inverse, slope_x, slope_y, kxx, kxy, kyy = _condition(numbers, depth, a, b, variance)
         if not defined:
             search.undefined[edge] = True
             continue

@@ -16,7 +16,7 @@ from pc_gpu.config import EVIDENCE_SET_SIZE
 from pc_gpu.correlations import Correlations
 from pc_gpu.progress import Progress
 
-TASKS_PER_THREAD = 32
+TASKS_PER_THREAD = 8
 
 
 class CpuDevice:

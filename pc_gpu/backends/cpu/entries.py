@@ -1,5 +1,7 @@
 """Float64 correlations, read from a matrix or computed from standardised rows."""
 
+import numpy as np
+
 from pc_gpu.arrays import Array
 from pc_gpu.backends.cpu.simd import DOUBLES, load, splat, total
 from pc_gpu.jit import helper, inline
@@ -20,10 +22,11 @@ def fill_block(table: Array, is_matrix: bool, nodes: Array, size: int, block: Ar
     """block[i, j] becomes the correlation of nodes[i] and nodes[j], for i and j below `size`."""
     if is_matrix:
         for i in range(size):
-            for j in range(size):
-                block[i, j] = table[nodes[i], nodes[j]]
-        return
-    for i in range(0, size, 2):
+            for j in range(i):
+                # Reading one triangle of the matrix halves the memory that competes for the cache.
+                low, high = min(nodes[i], nodes[j]), max(nodes[i], nodes[j])
+                block[i, j] = table[np.uint64(high), np.uint64(low)]
+    for i in range(0, 0 if is_matrix else size, 2):
         i1 = min(i + 1, size - 1)
         for j in range(0, i1, 4):
             # Eight products at a time share their loads; at the edge some are computed twice.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pc_gpu.arrays import Array, round_up
+from pc_gpu.arrays import Array, aligned, round_up
 from pc_gpu.backends.cpu.simd import (
     DOUBLES,
 )
@@ -34,16 +34,13 @@ class Scratch(NamedTuple):
 def make_scratch(max_degree: int, max_bounded_degree: int, level: int) -> Scratch:
     width, bounded_width = round_up(max_degree + 1, DOUBLES), round_up(max_bounded_degree + 1, DOUBLES)
     return Scratch(
-        _aligned_zeros(width, width + 3 * DOUBLES),  # `shift_scores` reads four vectors at a time
-        _aligned_zeros(bounded_width, bounded_width),
-        *np.empty((3, width), np.int64),
-        _aligned_zeros(3, width + 3 * DOUBLES),
-        _aligned_zeros(level * ROWS, width),
+        aligned(np.zeros, width, width + 3 * DOUBLES),  # `shift_scores` reads four vectors at a time
+        aligned(np.zeros, bounded_width, bounded_width),
+        np.empty(width, np.int64),
+        np.empty(width, np.int64),
+        np.empty(width, np.int64),
+        aligned(np.zeros, 3, width + 3 * DOUBLES),
+        aligned(np.zeros, level * ROWS, width),
         np.empty((level, 5)),
         np.empty((level, 4), np.int64),
     )
-
-
-def _aligned_zeros(height: int, width: int) -> Array:
-    memory = np.zeros(height * width + DOUBLES)
-    return memory[-memory.__array_interface__["data"][0] % 64 // 8 :][: height * width].reshape(height, width)

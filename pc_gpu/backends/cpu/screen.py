@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pc_gpu.arrays import Array, round_up
+from pc_gpu.arrays import Array, aligned, round_up
 from pc_gpu.backends.cpu.entries import correlation
 from pc_gpu.backends.cpu.simd import (
     FLOATS,
@@ -74,8 +74,7 @@ def _quantise(correlations: Correlations, workers: Workers) -> Array:
     table, p = correlations.table, correlations.n_variables
     # An odd number of cache lines per row keeps a column from landing in one cache set.
     size = round_up(p, STRIDE) | STRIDE
-    memory = np.empty(size * size + STRIDE, np.int16)
-    values = memory[-memory.ctypes.data % 64 // 2 :][: size * size].reshape(size, size)
+    values = aligned(np.empty, size, size, np.int16)
     if not correlations.is_matrix:
         rows32 = np.zeros((size, table.shape[1]), np.float32)
         rows32[:p] = table

@@ -1,9 +1,10 @@
 """64-byte vectors for Numba kernels. LLVM maps them onto whatever registers the processor has.
 
 The inner loops are a few vectors long and leave early, which the auto-vectoriser handles badly. Vectors support
-`+ - *`, `abs`, `<= > >=`, and `& |` on the masks that those give. Scalars broadcast.
+`+ - * /`, `abs`, `math.sqrt`, `<= > >=`, and `& |` on the masks that those give. Scalars broadcast.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -86,6 +87,7 @@ for _functions, _instruction in (
     ((operator.add, operator.iadd), "fadd"),
     ((operator.sub, operator.isub), "fsub"),
     ((operator.mul,), "fmul"),
+    ((operator.truediv,), "fdiv"),
 ):
     for _function in _functions:
         _define_binary(_function, lambda b, x, y, name=_instruction: getattr(b, name)(x, y, flags=("contract",)))
@@ -96,6 +98,7 @@ _define_binary(operator.or_, lambda b, x, y: b.or_(x, y))
 _define_binary(maximum, lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
 _define_binary(minimum, lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y))
 _define_unary(abs, lambda b, x: _call_llvm(b, "fabs", x.type, x))
+_define_unary(math.sqrt, lambda b, x: _call_llvm(b, "sqrt", x.type, x))
 
 
 def _fold(builder: Any, vector: Any, combine: Callable[..., Any]) -> Any:

@@ -154,7 +154,7 @@ class CudaDevice:
 
     def partial_correlations(self, correlations: Correlations, x: Array, y: Array, sets: Array) -> Array:
         xp, size = self.xp, sets.shape[1] + 2
-        source = correlations if self._matrix is None else Correlations(self._matrix, is_matrix=True)
+        source = correlations if self._matrix is None else correlations._replace(table=self._matrix, is_matrix=True)
         table = source.table, source.table.shape[1], int(source.is_matrix)
         per_block = self._gpu.shape.block * size * (size + 1) // 2
         blocks = max(min(self._blocks(len(x)), 8 * self._gpu.multiprocessors, SCRATCH_DOUBLES // per_block), 1)
