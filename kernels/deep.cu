@@ -49,6 +49,7 @@ struct EdgeSearch {
     double* limit;
     bool* undefined;
     double* best_with;  // null when the first hit is enough
+    double tie;
     int work;
     uint64 tests;
 
@@ -156,7 +157,7 @@ struct EdgeSearch {
     }
 
     __device__ void record(int j, int k, double r) const {
-        atomic_lower(limit, r + CORRELATION_TIE);
+        atomic_lower(limit, r + tie);
         ROLLED for (int depth = 0; depth < level - 2; ++depth) atomic_lower(best_with + frames[depth].pick, r);
         atomic_lower(best_with + j, r);
         atomic_lower(best_with + k, r);
@@ -242,15 +243,16 @@ struct EdgeSearch {
 
 // Runs the handed-back `tasks`, and then whole edges from `first_slot` on, until each warp has spent its budget.
 extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
-    const double* __restrict__ matrix, int64 p, const int64* __restrict__ indptr, const int* __restrict__ indices,
-    const int64* __restrict__ mirror, const double* __restrict__ weights, int64 level, int64 width,
-    double* limits, bool* undefined, int64 collect, const int64* __restrict__ offsets, double* best_with,
+    const double* __restrict__ matrix, int64 p, const int* __restrict__ indices,
+    const int64* __restrict__ mirror, const int64* __restrict__ candidate_indptr, const int* __restrict__ candidates,
+    const double* __restrict__ weights, int64 level, int64 width,
+    double* limits, bool* undefined, int64 collect, double tie, const int64* __restrict__ offsets, double* best_with,
     const int64* __restrict__ tasks, int64 n_tasks, int64 first_slot, int64 n_slots,
     int64* handed_back, uint64* counters, double* scratch) {
     const int lane = lane_index();
     const int64 queue_length = n_tasks + n_slots - first_slot;
     EdgeSearch search;
-    search.matrix = matrix, search.p = p, search.width = width, search.level = level;
+    search.matrix = matrix, search.p = p, search.width = width, search.level = level, search.tie = tie;
     search.rows = scratch + warp_index() * level * (ROWS * width + FRAME_DOUBLES);
     search.frames = (Frame*)(search.rows + level * ROWS * width);
     search.work = 0, search.tests = 0;
@@ -261,21 +263,23 @@ extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
         const int64* task = claimed < n_tasks ? tasks + claimed * (RANKS + level) : nullptr;
         const int64 slot = task ? task[SLOT] : first_slot + claimed - n_tasks, edge = min(slot, mirror[slot]);
         const int base = task ? task[DEPTH] : 0, stride = task ? task[STRIDE] : 1;
-        const int64 x = indices[mirror[slot]], y = indices[slot], begin = indptr[x];
-        const int degree = indptr[x + 1] - begin;
-        if (degree <= level || warp_read(limits + edge) < 0) continue;
+        const int64 x = indices[mirror[slot]], y = indices[slot], begin = candidate_indptr[x];
+        const int degree = candidate_indptr[x + 1] - begin;
+        if (degree < level || degree > width || warp_read(limits + edge) < 0) continue;
 
-        search.candidates = indices + begin, search.weights = weights + begin, search.degree = degree;
+        search.candidates = candidates + begin, search.weights = weights + begin, search.degree = degree;
         search.limit = limits + edge, search.undefined = undefined + edge;
         search.best_with = collect ? best_with + offsets[slot] : nullptr;
+        int left = 0;
         EACH_CANDIDATE(k, 0) {
             search.row(0, WITH_X)[k] = matrix[x * p + search.candidates[k]];
             search.row(0, WITH_Y)[k] = matrix[y * p + search.candidates[k]];
-            search.row(0, VARIANCE)[k] = begin + k == slot ? NOT_A_NUMBER : 1;
+            search.row(0, VARIANCE)[k] = search.candidates[k] == y ? NOT_A_NUMBER : 1;
+            left += search.candidates[k] != y;
         }
         const bool bounded = search.weights[0] > 0;
         const float balance = bounded ? search.balance() : 1;
-        Frame frame = {{1, matrix[x * p + y], 1}, 0, 0, 0, degree - 1, 0, task ? (int)task[RANKS] : 0, 0};
+        Frame frame = {{1, matrix[x * p + y], 1}, 0, 0, 0, warp_sum(left), 0, task ? (int)task[RANKS] : 0, 0};
         int depth = 0, checkpoint = search.work + WORK_PER_TASK;
 
         for (bool entering = true;;) {

@@ -1,4 +1,4 @@
-// Tests whose sets are given: explicit batches, and all small subsets of a pool.
+// Tests whose sets are given: explicit batches, and all subsets of a pool.
 
 // A thread per test. `table` is the correlation matrix, or standardised rows when `is_matrix` is 0.
 // Negative entries of `sets` are padding, and an undefined test gives NaN.
@@ -36,57 +36,75 @@ extern "C" __global__ void __launch_bounds__(BLOCK) partial_correlations(
     }
 }
 
-// Keeps the test with covariance K / scale if it is defined and the weakest of its kind so far.
-__device__ inline void consider(double& best, double xx, double xy, double yy, double scale) {
-    if (!(xy * xy >= best * best * xx * yy) && fmin(xx, yy) > MIN_VARIANCE * scale && scale > MIN_VARIANCE)
-        best = xy / sqrt(xx * yy);
-}
-
-// A thread per job (x, y, via): out[job][whether the set has via][size] is the r nearest zero.
-extern "C" __global__ void __launch_bounds__(BLOCK, 2) weakest_in_pools(
+// A thread per task (x, y, via, n_fixed, mask) walks the subsets depth first, as Device.tally_subsets describes.
+extern "C" __global__ void __launch_bounds__(BLOCK, 2) tally_subsets(
     const double* __restrict__ matrix, int64 p, const int* __restrict__ pools, int64 pool_size,
-    const int* __restrict__ jobs, int64 n_jobs, int64 max_size, double* out) {
-    static_assert(EVIDENCE_SET_SIZE == 3, "the loops below are three deep");
-    for (int64 job = thread_index(); job < n_jobs; job += thread_count()) {
-        const int x = jobs[3 * job], y = jobs[3 * job + 1], via = jobs[3 * job + 2];
-        const double *of_x = matrix + x * p, *of_y = matrix + y * p;
-        for (int side = 0; side < 2; ++side) {
-            double best[4] = {side ? NOT_A_NUMBER : of_x[y], NOT_A_NUMBER, NOT_A_NUMBER, NOT_A_NUMBER};
-            for (int end = 0; end < 2 && max_size >= 1; ++end) {
-                const int* pool = pools + (end ? y : x) * pool_size;
-                auto usable = [=](int k) { return k >= 0 && k != x && k != y && k != via; };
-                int count = 0;
-                while (count < pool_size && pool[count] >= 0) ++count;
-                // Sets with via take it as their first member.
-                for (int i = side ? -1 : 0; i < (side ? 0 : count); ++i) {
-                    const int first = side ? via : pool[i];
-                    if (side ? via < 0 : !usable(first)) continue;
-                    const double* of_first = matrix + first * p;
-                    const double fx = of_x[first], fy = of_y[first];
-                    const double xx = 1 - fx * fx, xy = of_x[y] - fx * fy, yy = 1 - fy * fy;
-                    consider(best[1], xx, xy, yy, 1);
-                    for (int j = i + 1; j < count && max_size >= 2; ++j) {
-                        const int second = pool[j];
-                        const double fs = of_first[second], variance = 1 - fs * fs;
-                        if (!usable(second) || !(variance > MIN_VARIANCE)) continue;
-                        const double sx = of_x[second] - fx * fs, sy = of_y[second] - fy * fs, inverse = 1 / variance;
-                        const double slope_x = sx * inverse, slope_y = sy * inverse;
-                        const double xx2 = xx - slope_x * sx, xy2 = xy - slope_x * sy, yy2 = yy - slope_y * sy;
-                        consider(best[2], xx2, xy2, yy2, 1);
-                        for (int k = j + 1; k < count && max_size >= 3; ++k) {
-                            const int third = pool[k];
-                            if (!usable(third)) continue;
-                            const double ft = of_first[third], shared = matrix[second * p + third] - fs * ft;
-                            const double a = of_x[third] - fx * ft - slope_x * shared;
-                            const double b = of_y[third] - fy * ft - slope_y * shared;
-                            const double v = 1 - ft * ft - shared * shared * inverse;
-                            consider(best[3], xx2 * v - a * a, xy2 * v - a * b, yy2 * v - b * b, v);
-                        }
-                    }
-                }
+    const int* __restrict__ tasks, int64 n_tasks, const double* __restrict__ taus, int64 n_sizes, double* scratch,
+    int* numbers, double* weakest, int64* counts) {
+    // Per depth and candidate. After the last candidate, the first three hold the ends' xx, yy and xy.
+    enum { OF_X, OF_Y, OF_SELF, COVARIANCE, SLOPE, FIELDS };
+    // Each thread's working memory is interleaved with the others', so that accesses coalesce.
+    auto at = [=](int depth, int k, int field) -> double& {
+        return scratch[((depth * (pool_size + 2) + k) * FIELDS + field) * thread_count() + thread_index()];
+    };
+    auto node = [=](int k) -> int& { return numbers[k * thread_count() + thread_index()]; };
+    auto pick = [=](int depth) -> int& { return node(pool_size + 1 + depth); };
+    for (int64 task = thread_index(); task < n_tasks; task += thread_count()) {
+        const int via = tasks[5 * task + 2], n_fixed = tasks[5 * task + 3], mask = tasks[5 * task + 4];
+        double* best = weakest + task * 2 * n_sizes;
+        for (int i = 0; i < 2 * n_sizes; ++i) best[i] = NOT_A_NUMBER;
+        int n_without = 0, n_with = 0;
+        for (int end = 0; end < 2; ++end) {
+            const int x = tasks[5 * task + end], y = tasks[5 * task + 1 - end];
+            int m = 0;
+            for (int i = -1; i < pool_size; ++i) {
+                const int k = i < 0 ? via : pools[x * pool_size + i];
+                if (k < 0 || k == y || (k == via && i >= 0)) continue;
+                at(0, m, OF_X) = matrix[x * p + k], at(0, m, OF_Y) = matrix[y * p + k], at(0, m, OF_SELF) = 1;
+                node(m++) = k;
             }
-#pragma unroll
-            for (int size = 0; size < 4; ++size) out[(job * 2 + side) * 4 + size] = best[size];
+            double kxx = 1, kyy = 1, kxy = matrix[x * p + y];
+            if (!mask) best[0] = kxy, n_without += fabs(kxy) <= taus[0];
+            bool has_via = false;
+            // `start` is one past the set's last member, and j the next candidate to add.
+            for (int depth = 0, start = 0, j = 0; n_sizes > 1; ++j) {
+                const int due = mask >> start ? start + __ffs(mask >> start) - 1 : -1;
+                j = max(j, due >= 0 ? due : n_fixed);
+                if (j >= m || (due >= 0 && j > due)) {
+                    if (--depth < 0) break;
+                    j = pick(depth), start = depth ? pick(depth - 1) + 1 : 0;
+                    kxx = at(depth, m, OF_X), kyy = at(depth, m, OF_Y), kxy = at(depth, m, OF_SELF);
+                    continue;
+                }
+                const double a = at(depth, j, OF_X), b = at(depth, j, OF_Y), v = at(depth, j, OF_SELF);
+                // The ends' covariance with j in the set, times v, which spares the division.
+                const double xx = kxx * v - a * a, xy = kxy * v - a * b, yy = kyy * v - b * b;
+                if (!(v > MIN_VARIANCE && fmin(xx, yy) > MIN_VARIANCE * v)) continue;
+                const int size = depth + 1;
+                if (depth == 0) has_via = j == 0 && via >= 0;
+                if (!(mask >> (j + 1))) {
+                    if (xy * xy <= taus[size] * taus[size] * xx * yy) n_with += has_via, n_without += !has_via;
+                    double& least = best[has_via * n_sizes + size];
+                    if (!(xy * xy >= least * least * xx * yy)) least = xy / sqrt(xx * yy);
+                }
+                if (size + 1 == n_sizes || j + 1 == m) continue;
+                const double inverse = 1 / v;
+                for (int k = j + 1; k < m; ++k) {
+                    double shared = matrix[node(j) * p + node(k)];
+#pragma unroll 1
+                    for (int member = 0; member < depth; ++member)
+                        shared -= at(member, j, COVARIANCE) * at(member, k, SLOPE);
+                    const double slope = shared * inverse;
+                    at(depth, k, COVARIANCE) = shared, at(depth, k, SLOPE) = slope;
+                    at(size, k, OF_X) = at(depth, k, OF_X) - a * slope;
+                    at(size, k, OF_Y) = at(depth, k, OF_Y) - b * slope;
+                    at(size, k, OF_SELF) = at(depth, k, OF_SELF) - shared * slope;
+                }
+                at(depth, m, OF_X) = kxx, at(depth, m, OF_Y) = kyy, at(depth, m, OF_SELF) = kxy;
+                kxx = xx * inverse, kyy = yy * inverse, kxy = xy * inverse;
+                pick(depth++) = j, start = j + 1;
+            }
         }
+        counts[2 * task] = n_without, counts[2 * task + 1] = n_with;
     }
 }

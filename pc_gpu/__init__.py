@@ -5,6 +5,7 @@ from pc_gpu.api import pc
 from pc_gpu.backends.cuda.runtime import CudaUnavailableError
 from pc_gpu.diagnostics import PCWarning
 from pc_gpu.independence import ci_test
+from pc_gpu.knowledge import Knowledge
 from pc_gpu.result import Result
 from pc_gpu.simulation import simulate
 from pc_gpu.sources import Covariance, CustomTest, Oracle
@@ -13,6 +14,7 @@ __all__ = [
     "Covariance",
     "CudaUnavailableError",
     "CustomTest",
+    "Knowledge",
     "Oracle",
     "PCWarning",
     "Result",

@@ -14,6 +14,8 @@ BOUND_SLACK = 1e-8
 # Evidence for an edge or a collider comes from subsets of up to 3 of each end's 20 strongest final neighbours.
 EVIDENCE_SET_SIZE = 3
 EVIDENCE_NEIGHBOURS = 20
+# The rules that test all 2^degree subsets refuse a higher degree.
+MAX_EXHAUSTIVE_DEGREE = 24
 # After an early stop, a skeleton with more pairs of edges that share a node is left unoriented.
 MAX_TRIPLES = 5_000_000
 

@@ -39,8 +39,6 @@ class Correlations(NamedTuple):
         return self.table[rows][:, columns] if self.is_matrix else self.table[rows] @ self.table[columns].T
 
     def select(self, variables: Array) -> "Correlations":
-        if len(variables) == self.n_variables:
-            return self
         table = self.table[variables]
         return self._replace(table=table.take(variables, axis=1) if self.is_matrix else table)
 

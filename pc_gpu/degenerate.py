@@ -9,6 +9,7 @@ from scipy import sparse
 
 from pc_gpu.arrays import Array, to_host
 from pc_gpu.config import DUPLICATE_GAP
+from pc_gpu.constraints import Constraints
 from pc_gpu.correlations import ENTRIES_PER_STEP, Correlations
 from pc_gpu.jit import kernel
 
@@ -16,13 +17,17 @@ PROJECTIONS = 4
 
 
 class Reduction(NamedTuple):
-    searched: Array  # the variables that the search sees, in order
+    searched: Array  # the variables that the search sees, regulators first
     node: Array  # per variable: the searched node that stands for it, or -1 for a constant
     sign: Array  # per variable: of its correlation with that node
 
     @classmethod
     def keep_all(cls, n_variables: int) -> "Reduction":
         return cls(np.arange(n_variables), np.arange(n_variables), np.ones(n_variables))
+
+    @property
+    def is_identity(self) -> bool:
+        return np.array_equal(self.node, np.arange(len(self.node)))
 
     def constants(self) -> Array:
         return np.flatnonzero(self.node < 0)
@@ -35,7 +40,7 @@ class Reduction(NamedTuple):
 
     def restore(self, matrix: sparse.csr_array) -> sparse.csr_array:
         """Give each twin the edges of its node, and join the twins by undirected edges."""
-        if len(self.searched) == len(self.node):
+        if self.is_identity:
             return matrix
         variables = np.flatnonzero(self.node >= 0).astype(np.int32)
         entries = np.ones(len(variables), bool), (variables, self.node[variables].astype(np.int32))
@@ -45,13 +50,15 @@ class Reduction(NamedTuple):
         return sparse.csr_array((full.data[apart], (full.row[apart], full.col[apart])), full.shape)
 
 
-def find_reduction(correlations: Correlations, constant: Array, xp: Any) -> Reduction:
+def find_reduction(correlations: Correlations, constant: Array, constraints: Constraints, xp: Any) -> Reduction:
     p = correlations.n_variables
     stand_in, sign = np.arange(p), np.ones(p)
     suspects, merit = (_suspects_in_matrix if correlations.is_matrix else _suspects_in_rows)(correlations.table, xp)
     suspects = np.flatnonzero(suspects & ~constant)
-    # Twins differ a little, so the one that is searched is chosen by its values and not by its place.
-    waiting = suspects[np.argsort(-merit(suspects), kind="stable")] if len(suspects) else suspects
+    waiting = suspects
+    if len(suspects):
+        # Of twins, the one that may have most children is searched; then its values decide, never its place.
+        waiting = suspects[np.lexsort([-merit(suspects), constraints.tier[suspects], ~constraints.regulator[suspects]])]
     block = to_host(correlations.block(waiting, waiting)) if len(waiting) else np.empty((0, 0))
     linked, grouped = np.abs(block) >= 1 - DUPLICATE_GAP, np.zeros(len(waiting), bool)
     for leader in range(len(waiting)):
@@ -60,9 +67,11 @@ def find_reduction(correlations: Correlations, constant: Array, xp: Any) -> Redu
             grouped[frontier] = True
             stand_in[waiting[frontier]], sign[waiting[frontier]] = waiting[leader], np.sign(block[leader, frontier])
             frontier = np.flatnonzero(linked[frontier].any(axis=0) & ~grouped).tolist()
-    is_searched = (stand_in == np.arange(p)) & ~constant
-    node = np.where(constant, -1, (np.cumsum(is_searched) - 1)[stand_in])
-    return Reduction(np.flatnonzero(is_searched), node, sign)
+    searched = np.flatnonzero((stand_in == np.arange(p)) & ~constant)
+    searched = searched[np.argsort(~constraints.regulator[searched], kind="stable")]
+    node = np.full(p, -1)
+    node[searched] = np.arange(len(searched))
+    return Reduction(searched, node[stand_in], sign)
 
 
 def _suspects_in_matrix(matrix: Any, xp: Any) -> tuple[Array, Any]:

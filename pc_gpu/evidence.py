@@ -1,33 +1,34 @@
-"""The least significant tests among small subsets of a pair's final neighbours."""
+"""Tests on subsets of a pair's final neighbours."""
 
 import numpy as np
 
 from pc_gpu.arrays import Array, expand_runs
-from pc_gpu.backends.base import Backend, Weakest
-from pc_gpu.config import EVIDENCE_NEIGHBOURS, EVIDENCE_SET_SIZE
+from pc_gpu.backends.base import Backend, Tally
+from pc_gpu.config import EVIDENCE_NEIGHBOURS, EVIDENCE_SET_SIZE, MAX_EXHAUSTIVE_DEGREE
 from pc_gpu.graph.neighbours import Neighbours
 from pc_gpu.skeleton import Search
 
-JOBS_PER_BATCH = 1 << 18
+
+def set_size_limit(backend: Backend, search: Search) -> int:
+    """An early stop leaves a dense graph, so no set is then larger than its last level, or 1."""
+    return backend.deepest_level if search.complete else min(backend.deepest_level, max(len(search.levels) - 1, 1))
 
 
-def weakest_tests(backend: Backend, search: Search, x: Array, y: Array, via: Array) -> Weakest:
-    """`via` is a node to try whether or not it is among the strongest neighbours, or -1."""
-    max_size = min(EVIDENCE_SET_SIZE, backend.deepest_level)
-    if not search.complete:
-        max_size = min(max_size, max(len(search.levels) - 1, 1))
-    pools = _strongest_neighbours(backend, search.graph)
-    jobs = np.column_stack([x, y, via]).astype(np.int32)
-    weakest = Weakest(np.empty((len(jobs), 2)), np.empty((len(jobs), 2)))
-    for start in range(0, len(jobs), JOBS_PER_BATCH):
-        batch = slice(start, start + JOBS_PER_BATCH)
-        weakest.statistic[batch], weakest.correlation[batch] = backend.weakest_in_pools(pools, jobs[batch], max_size)
-    return weakest
+def small_subsets(backend: Backend, graph: Neighbours, x: Array, y: Array, via: Array, max_size: int) -> Tally:
+    """Over a few of each end's strongest neighbours, and `via`, which may be -1."""
+    pools = _strongest_neighbours(backend, graph, EVIDENCE_NEIGHBOURS)
+    return backend.tally_subsets(pools, np.column_stack([x, y, via]), min(max_size, EVIDENCE_SET_SIZE))
 
 
-def _strongest_neighbours(backend: Backend, graph: Neighbours) -> Array:
+def all_subsets(backend: Backend, graph: Neighbours, x: Array, y: Array, via: Array, max_size: int) -> Tally:
+    """Over all neighbours of each end, of which there may be MAX_EXHAUSTIVE_DEGREE."""
+    pools = _strongest_neighbours(backend, graph, MAX_EXHAUSTIVE_DEGREE)
+    return backend.tally_subsets(pools, np.column_stack([x, y, via]), min(max_size, pools.shape[1]))
+
+
+def _strongest_neighbours(backend: Backend, graph: Neighbours, most: int) -> Array:
     """A row per node, padded with -1. Neighbours that tie across a hub's last place are all left out."""
-    width = min(int(graph.degrees.max(initial=1)), EVIDENCE_NEIGHBOURS)
+    width = min(int(graph.degrees.max(initial=1)), most)
     pools = np.full((graph.n_nodes, width), -1, np.int32)
     owners, places = expand_runs(graph.degrees)
     small = graph.degrees[owners] <= width

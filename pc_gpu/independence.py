@@ -38,7 +38,7 @@ def ci_test(data: Any, x: Any, y: Any, sets: Any = None, *, backend: str = "auto
     """
     check_backend(backend)
     dataset = read_dataset(data, None)
-    x, y, sets = _read_tests(x, y, sets, dataset.names, dataset.n_variables)
+    x, y, sets = _read_tests(x, y, sets, dataset.names)
     sizes = (sets >= 0).sum(axis=1)
     if sizes.max(initial=0) > fisher.deepest_level(dataset.n_samples):
         raise ValueError(
@@ -59,8 +59,8 @@ def ci_test(data: Any, x: Any, y: Any, sets: Any = None, *, backend: str = "auto
     return TestResults(r, fisher.p_value(fisher.statistic(r, dataset.n_samples, sizes)))
 
 
-def _read_tests(x: Any, y: Any, sets: Any, names: Names, p: int) -> tuple[Array, Array, Array]:
-    x, y, sets = _indices(x, names, p, 0), _indices(y, names, p, 0), _padded([[]] if sets is None else sets, names, p)
+def _read_tests(x: Any, y: Any, sets: Any, names: Names) -> tuple[Array, Array, Array]:
+    x, y, sets = _indices(x, names), _indices(y, names), _padded([[]] if sets is None else sets, names)
     if x.ndim > 1 or y.ndim > 1 or len({x.size, y.size, len(sets)} - {1}) > 1:
         raise ValueError(f"x, y and sets need one entry per test; got shapes {x.shape}, {y.shape} and {len(sets)} sets")
     (count,) = np.broadcast_shapes(x.shape, y.shape, (len(sets),))
@@ -77,25 +77,18 @@ def _read_tests(x: Any, y: Any, sets: Any, names: Names, p: int) -> tuple[Array,
     return x, y, sets
 
 
-def _padded(sets: Any, names: Names, p: int) -> Array:
+def _padded(sets: Any, names: Names) -> Array:
     if getattr(sets, "ndim", None) == 2:
-        return _indices(sets, names, p, -1)
+        return _indices(sets, names, padded=True)
     if not hasattr(sets, "__len__") or any(isinstance(one, str) or not hasattr(one, "__len__") for one in sets):
         raise ValueError("sets must hold one set per test, such as [[2, 3], [4]]; write [[2, 3]] for a single set")
     sizes = np.array([len(one) for one in sets], np.int64)
     padded = np.full((len(sizes), sizes.max(initial=0)), -1)
-    padded[expand_runs(sizes)] = _indices(list(chain.from_iterable(sets)), names, p, -1)
+    padded[expand_runs(sizes)] = _indices(list(chain.from_iterable(sets)), names, padded=True)
     return padded
 
 
-def _indices(given: Any, names: Names, p: int, least: int) -> Array:
-    array = to_host(given) if is_on_gpu(given) else np.asarray(given)
-    if array.dtype.kind not in "iu" or names.has_integers:
-        keys = np.array(array if is_on_gpu(given) else given, object)
-        found = [-1 if key == least == -1 else names.index(key) for key in keys.ravel()]
-        return np.array(found, np.int64).reshape(keys.shape)
-    if array.size and (array.min() < least or array.max() >= p):
-        raise IndexError(
-            f"variables are numbered 0 to {p - 1}; got {array.min() if array.min() < least else array.max()}"
-        )
-    return array
+def _indices(given: Any, names: Names, padded: bool = False) -> Array:
+    keys = to_host(given) if is_on_gpu(given) else np.asarray(given)
+    # NumPy would turn the numbers of a mixed list into text.
+    return names.indices(np.array(given, object) if keys.dtype.kind == "U" else keys, padded)

@@ -5,6 +5,10 @@ from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from numbers import Integral
 
+import numpy as np
+
+from pc_gpu.arrays import Array
+
 SHOWN_NAMES = 5
 
 
@@ -21,6 +25,9 @@ class Names:
                 repeated = [name for name, times in Counter(self.labels).items() if times > 1]
                 raise ValueError(f"names must be unique; repeated: {first_few(repeated)}")
 
+    def __len__(self) -> int:
+        return self._count
+
     @cached_property
     def labels(self) -> list[Hashable]:
         return [f"X{number}" for number in range(1, self._count + 1)]
@@ -30,19 +37,29 @@ class Names:
         return {label: position for position, label in enumerate(self.labels)}
 
     @cached_property
-    def has_integers(self) -> bool:
+    def _has_integers(self) -> bool:
         """Whether an integer could mean one variable as a name and another as a position."""
         return any(isinstance(label, Integral) and label != position for position, label in enumerate(self.labels))
 
     def index(self, key: Hashable) -> int:
         """By name or by position. Where the names are integers, such as Entrez ids, an integer is a name."""
-        if isinstance(key, Integral) and not self.has_integers:
+        if isinstance(key, Integral) and not self._has_integers:
             if not 0 <= int(key) < self._count:
                 raise IndexError(f"variables are numbered 0 to {self._count - 1}; got {key}")
             return int(key)
         if key not in self._positions:
             raise KeyError(f"no variable is named {key!r}")
         return self._positions[key]
+
+    def indices(self, keys: Array, padded: bool = False) -> Array:
+        """`index` of every entry. If `padded`, -1 stays -1."""
+        if keys.dtype.kind not in "iu" or self._has_integers:
+            found = [-1 if padded and key == -1 else self.index(key) for key in keys.ravel().tolist()]
+            return np.array(found, np.int64).reshape(keys.shape)
+        for extreme in (keys.min(), keys.max()) if keys.size else ():
+            if not (padded and extreme == -1):
+                self.index(int(extreme))
+        return keys.astype(np.int64, copy=False)
 
     def describe(self, positions: Iterable[int]) -> str:
         return first_few([self.labels[position] for position in positions])

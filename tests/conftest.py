@@ -48,6 +48,8 @@ def shrink_batches(monkeypatch):
     monkeypatch.setattr(gaussian, "MIN_BOUNDED_PREFIXES", 1)
     monkeypatch.setattr(gaussian, "ENTRIES_PER_BLOCK", 100)
     monkeypatch.setattr(correlations, "ENTRIES_PER_STEP", 2000)
+    monkeypatch.setattr(gaussian, "CANDIDATES_PER_TASK", 3)
+    monkeypatch.setattr(gaussian, "TASKS_PER_BATCH", 50)
     monkeypatch.setattr(screen, "TILE", 32)
     monkeypatch.setattr(workers, "INLINE_COST", 1)
     monkeypatch.setattr(workers, "thread_count", lambda: 3)

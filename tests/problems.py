@@ -58,6 +58,11 @@ def assert_agrees(result, reference):
     index = {name: i for i, name in enumerate(result.names)}
     for (x, y), (_, members) in list(reference.sepsets.items())[:: len(reference.sepsets) // 150 + 1]:
         assert {index[name] for name in result.sepset(y, x)} == members
+    triples = {(index[t.x], index[t.y], index[t.z]): t for t in result.triples().itertuples()}
+    assert triples.keys() == reference.verdicts.keys()
+    for triple, (verdict, margin) in reference.verdicts.items():
+        assert triples[triple].verdict == verdict
+        assert triples[triple].margin == pytest.approx(margin, abs=1e-8, nan_ok=True)
     for edge in result.edges().itertuples():
         x, y = sorted([index[edge.source], index[edge.target]])
         assert edge.conflict == (frozenset((x, y)) in reference.conflicts)

@@ -17,4 +17,6 @@ if __name__ == "__main__":
     runtime.open_gpu = lambda: gpu
     for data in factor_data(15 if emulated else 45, 800, seed=0, factors=3), factor_data(177, 12, seed=1):
         assert (pc_gpu.pc(data, backend="cuda").adjacency != pc_gpu.pc(data, backend="cpu").adjacency).nnz == 0
+        known = pc_gpu.Knowledge(regulators=range(1, 12), required=[(3, 4)], gaps=[(5, 6), (2, 9)])
+        pc_gpu.pc(data, backend="cuda", colliders="majority", knowledge=known)
         pc_gpu.ci_test(data, 0, [1, 2], [[3, 4], [5]], backend="cuda")

@@ -94,7 +94,7 @@ def test_cupy_arrays_stay_on_the_device(cupy):
     on_device = cupy.asarray(SMALL)
     for source in on_device, cupyx.scipy.sparse.csr_matrix(on_device), pc_gpu.Covariance(cupy.cov(on_device.T), 800):
         result = pc_gpu.pc(source)
-        assert result.backend == "cuda" and isinstance(result._tests._correlations.table, cupy.ndarray)
+        assert result.backend == "cuda" and isinstance(result._problem.backend._correlations.table, cupy.ndarray)
         assert_same(result, expected)
         assert_same(pc_gpu.pc(source, backend="cpu"), expected)
     np.testing.assert_array_equal(on_device.get(), SMALL)

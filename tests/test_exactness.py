@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import pc_gpu
-from pc_gpu import api
+from pc_gpu import problem
 from pc_gpu.backends import gaussian
 from pc_gpu.backends.cpu import workers
 from tests.problems import factor_data
@@ -37,7 +37,7 @@ def test_the_bound_on_large_neighbourhoods(real_backend, monkeypatch):
 
 def test_dot_products_and_the_matrix_agree(real_backend, monkeypatch):
     from_rows = pc_gpu.pc(PROBLEMS["wide"], backend=real_backend)
-    monkeypatch.setattr(api, "MATRIX_TO_DATA", 1000)
+    monkeypatch.setattr(problem, "MATRIX_TO_DATA", 1000)
     assert_same(from_rows, pc_gpu.pc(PROBLEMS["wide"], backend="cpu"))
 
 

@@ -7,7 +7,14 @@ import numpy as np
 
 from pc_gpu import fisher
 from pc_gpu.arrays import Array
-from pc_gpu.graph.neighbours import Neighbours
+from pc_gpu.constraints import Constraints
+from pc_gpu.graph.neighbours import Candidates, Neighbours
+
+
+class MarginalLevel(NamedTuple):
+    n_edges: int
+    tests: int
+    has_next: bool  # whether level 1 can have anything to test
 
 
 class Verdicts(NamedTuple):
@@ -20,24 +27,27 @@ class BestSets(NamedTuple):
     statistic: Array  # per pair
     pair: Array  # with `member`: every node of every set that ties for a pair's least statistic
     member: Array
+    end: Array  # whose candidate the member was: 0 for the owner of the pair's slot, 1 for the other end
 
 
-class Weakest(NamedTuple):
-    """The least significant tests, indexed [job, whether the set has the job's via]."""
+class Tally(NamedTuple):
+    """Indexed [job, whether the set has the job's via]."""
 
-    statistic: Array
-    correlation: Array
+    statistic: Array  # of the least significant test
+    correlation: Array  # of the same test
+    separating: Array  # how many sets separate; one that both ends have counts twice
 
 
 class Backend(ABC):
     name: str
+    constraints: Constraints
     n_variables: int
     deepest_level: int
     critical: float  # a statistic at or below this means independence
     tie: float  # statistics this close are equal
 
     @abstractmethod
-    def marginal_degrees(self) -> Array:
+    def marginal_level(self) -> MarginalLevel:
         """Run level 0. Its graph is too dense to list, so the back end keeps it."""
 
     @abstractmethod
@@ -49,8 +59,8 @@ class Backend(ABC):
         """Run level 1: the pairs that survive, and the number of tests."""
 
     @abstractmethod
-    def separable(self, graph: Neighbours, level: int) -> Verdicts:
-        """Which edges some `level` neighbours of one end separate."""
+    def separable(self, graph: Neighbours, candidates: Candidates, level: int) -> Verdicts:
+        """Which edges some `level` candidates of one end separate. Required edges are not tested."""
 
     @abstractmethod
     def statistics(self, x: Array, y: Array, sets: Array | None = None) -> Array:
@@ -61,11 +71,13 @@ class Backend(ABC):
         """The least statistic at level 1, for pairs that level 1 removed."""
 
     @abstractmethod
-    def best_sets(self, graph: Neighbours, level: int, slots: Array) -> BestSets:
-        """The best sets for edges of `graph` that `level` removed, each given once by either of its slots."""
+    def best_sets(
+        self, graph: Neighbours, candidates: Candidates, level: int, slots: Array, every: bool = False
+    ) -> BestSets:
+        """The best sets for edges that `level` separates, each given by one slot. With `every`, all that separate."""
 
     @abstractmethod
-    def weakest_in_pools(self, pools: Array, jobs: Array, max_size: int) -> Weakest:
+    def tally_subsets(self, pools: Array, jobs: Array, max_size: int) -> Tally:
         """For each job (x, y, via), over subsets of pools[x] + via and of pools[y] + via. -1 stands for none."""
 
     @abstractmethod
@@ -77,11 +89,14 @@ class Backend(ABC):
         """The same tests on the CPU, for the small questions that a result is asked later."""
 
     def single_statistics(self, x: int, y: int) -> Array:
-        """The statistic of (x, y | k) for every node k; NO_EVIDENCE where level 1 does not condition on k."""
-        others = np.delete(np.arange(self.n_variables), [x, y])
-        strengths = [self.statistics(np.full_like(others, end), others) for end in (x, y)]
-        neighbours = others[np.maximum(*strengths) > self.critical]
+        """The statistic of (x, y | k), indexed [end, k]; NO_EVIDENCE where k is no candidate of that end at level 1."""
+        others, required = np.delete(np.arange(self.n_variables), [x, y]), self.constraints.required
+        is_candidate = np.zeros((2, self.n_variables), bool)
+        for row, end in zip(is_candidate, (x, y), strict=True):
+            allowed = others[self.constraints.allows(others, np.array(end))]
+            row[allowed] = self.statistics(np.full_like(allowed, end), allowed) > self.critical
+            row[required[required[:, 1] == end, 0]] = True
+        tried = np.flatnonzero(is_candidate.any(axis=0))
         statistics = np.full(self.n_variables, fisher.NO_EVIDENCE)
-        ends = np.full_like(neighbours, x), np.full_like(neighbours, y)
-        statistics[neighbours] = self.statistics(*ends, neighbours[:, None])
-        return statistics
+        statistics[tried] = self.statistics(np.full_like(tried, x), np.full_like(tried, y), tried[:, None])
+        return np.where(is_candidate, statistics, fisher.NO_EVIDENCE)

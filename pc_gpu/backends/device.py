@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from pc_gpu.arrays import Array, DeviceArray
+from pc_gpu.constraints import Permissions
 from pc_gpu.correlations import Correlations
 
 
@@ -16,14 +17,17 @@ class SetSearch(NamedTuple):
     indptr: Array
     indices: Array
     mirror: Array
+    candidate_indptr: Array
+    candidates: Array
     level: int
     definite: bool  # whether the correlations are known to be positive semidefinite, as those of data are
     bounded: Array  # per node: whether variance floors are worth finding
     limits: Array  # per edge: the |r| to get within; negative for an edge that is not, or no longer, searched
     undefined: Array  # per edge: whether it met an undefined test
     collect: bool  # False: a hit makes the limit negative. True: it lowers the limit, and is noted in `best_with`
+    tie: float  # how far above a hit the limit then stays
     offsets: Array  # per slot: its start in `best_with`
-    best_with: Array  # per slot and neighbour of its owner: the least |r| noted for a set with that neighbour
+    best_with: Array  # per slot and candidate of its owner: the least |r| noted for a set with that candidate
 
 
 class Device(Protocol):
@@ -36,23 +40,26 @@ class Device(Protocol):
     def gram(self, rows: DeviceArray) -> DeviceArray:
         """rows @ rows.T, in steps short enough for Ctrl-C."""
 
-    def marginal_degrees(self, correlations: Correlations, tau: float) -> Array:
-        """Level 0: how many |correlations| of each node are above tau. Level 1's questions build on this call."""
+    def marginal_degrees(self, correlations: Correlations, permissions: Permissions, tau: float) -> Array:
+        """Level 0: for each node, how many regulators stay adjacent. Level 1's questions build on this call."""
 
     def first_order_edges(self, correlations: Correlations, tau: float) -> tuple[Array, int]:
         """Level 1: the surviving pairs, as int32 rows in any order, and the number of tests."""
 
     def best_single(self, correlations: Correlations, x: Array, y: Array, limit: float) -> Array:
-        """The least |r(x, y | k)| over level 1's neighbours k of either end; infinity if none is within `limit`."""
+        """The least |r(x, y | k)| over level 1's candidates k of either end; infinity if none is within `limit`."""
 
     def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> int:
         """Search the edges of `nodes` from their side, and return the number of tests."""
 
-    def weakest_in_pools(self, correlations: Correlations, pools: Array, jobs: Array, max_size: int) -> Array:
-        """For each job (x, y, via): the r nearest zero among subsets of pools[x] + via, or of pools[y] + via.
+    def tally_subsets(self, correlations: Correlations, pools: Array, tasks: Array, taus: Array) -> tuple[Array, Array]:
+        """For each task (x, y, via, n_fixed, mask): test the subsets of via + pools[x], and of via + pools[y].
 
-        The answer is indexed [job, whether the set has via, set size], and is NaN where no test is defined.
-        Pools are padded with -1, and via may be -1.
+        Of each pool's first n_fixed members, a subset has exactly those in `mask`. Sets of size s separate within
+        taus[s], and none is larger than that list allows. Pools are padded with -1, and via may be -1.
+
+        Returns the r nearest zero, indexed [task, whether the set has via, size] and NaN where no test is defined;
+        and the number of separating sets, indexed [task, whether the set has via].
         """
 
     def partial_correlations(self, correlations: Correlations, x: Array, y: Array, sets: Array) -> Array:

@@ -5,26 +5,33 @@ import math
 import numpy as np
 
 from pc_gpu import fisher
-from pc_gpu.arrays import Array, offsets_of, to_host
-from pc_gpu.backends.base import Backend, BestSets, Verdicts, Weakest
+from pc_gpu.arrays import Array, expand_runs, offsets_of, to_host
+from pc_gpu.backends.base import Backend, BestSets, MarginalLevel, Tally, Verdicts
 from pc_gpu.backends.cpu.device import CpuDevice
 from pc_gpu.backends.device import Device, SetSearch, subset_counts
 from pc_gpu.config import BOUND_SLACK, CORRELATION_TIE
+from pc_gpu.constraints import Constraints
 from pc_gpu.correlations import Correlations
-from pc_gpu.graph.neighbours import Neighbours
+from pc_gpu.graph.neighbours import Candidates, Neighbours
 from pc_gpu.progress import Progress
 
 # Floors cost about degree^3 per node. They pay from this many prefixes on, and up to this degree.
 MIN_BOUNDED_PREFIXES = 64
 MAX_BOUNDED_DEGREE = 512
 ENTRIES_PER_BLOCK = 1 << 22
+# Subsets of more candidates than this are split into tasks, which are sent a batch at a time.
+CANDIDATES_PER_TASK = 12
+TASKS_PER_BATCH = 1 << 17
 
 
 class GaussianBackend(Backend):
-    def __init__(self, correlations: Correlations, n_samples: int, critical: float, device: Device) -> None:
+    def __init__(
+        self, correlations: Correlations, n_samples: int, constraints: Constraints, critical: float, device: Device
+    ) -> None:
         self.name = device.name
         self.n_variables = correlations.n_variables
         self.deepest_level = fisher.deepest_level(n_samples)
+        self.constraints = constraints
         self.critical = critical
         self.tie = CORRELATION_TIE * math.sqrt(n_samples)
         self._correlations = correlations
@@ -34,65 +41,120 @@ class GaussianBackend(Backend):
     def _threshold(self, level: int) -> float:
         return fisher.threshold(self.critical, self._n_samples, level)
 
-    def marginal_degrees(self) -> Array:
-        return self._device.marginal_degrees(self._correlations, self._threshold(0))
+    def marginal_level(self) -> MarginalLevel:
+        permissions, p = self.constraints.permissions(), self.n_variables
+        degrees = self._device.marginal_degrees(self._correlations, permissions, self._threshold(0))
+        r = permissions.n_regulators
+        n_edges = int(degrees[:r].sum() // 2 + degrees[r:].sum()) + len(self.constraints.required)
+        has_next = degrees.max() > 1 if self.constraints.is_empty else n_edges > 1
+        return MarginalLevel(n_edges, r * (r - 1) // 2 + r * (p - r), bool(has_next))
 
     def marginal_edges(self) -> Array:
-        p, found = self.n_variables, [np.empty((0, 2), np.int32)]
+        p, required, found = self.n_variables, self.constraints.required, []
         height = max(ENTRIES_PER_BLOCK // max(p, 1), 1)
-        for top in range(0, p, height):
+        for top in range(0, int(self.constraints.regulator.sum()), height):
             block = self._correlations.block(slice(top, top + height), slice(top, None))
-            pairs = np.argwhere(to_host(abs(block) > self._threshold(0))).astype(np.int32)
-            found.append(pairs[pairs[:, 0] < pairs[:, 1]] + top)
-        return np.concatenate(found)
+            pairs = np.argwhere(to_host(abs(block) > self._threshold(0))).astype(np.int32) + top
+            pairs = pairs[pairs[:, 0] < pairs[:, 1]]
+            if not self.constraints.is_empty:
+                pairs = pairs[
+                    ~self.constraints.excludes(*pairs.T) & ~np.isin(pairs @ [p, 1], np.sort(required) @ [p, 1])
+                ]
+            found.append(pairs)
+        return np.concatenate([*found, required], dtype=np.int32)
 
     def first_order_edges(self) -> tuple[Array, int]:
-        return self._device.first_order_edges(self._correlations, self._threshold(1))
+        edges, tests = self._device.first_order_edges(self._correlations, self._threshold(1))
+        if not len(self.constraints.required):
+            return edges, tests
+        edges = edges[self._best_required_parent(*edges.T) > self.critical]
+        return np.concatenate([edges, self.constraints.required]), tests
+
+    def best_single(self, x: Array, y: Array) -> Array:
+        ends = x.astype(np.int32), y.astype(np.int32)
+        best = self._device.best_single(self._correlations, *ends, self._threshold(1) + BOUND_SLACK)
+        best = fisher.statistic(best, self._n_samples, 1)
+        return np.minimum(best, self._best_required_parent(x, y)) if len(self.constraints.required) else best
+
+    def _best_required_parent(self, x: Array, y: Array) -> Array:
+        """The kernels of level 1 know a neighbour by its correlation, and a required one may have none."""
+        graph = Neighbours.from_edges(self.n_variables, self.constraints.required)
+        parents = self.constraints.possible_parents(graph)
+        return _least_per_pair(*self._test_each_candidate(parents, np.append(x, y), np.append(y, x)))
+
+    def _test_each_candidate(self, candidates: Candidates, owners: Array, others: Array) -> tuple[Array, Array]:
+        """The statistics of (owner, other | k) for the candidates k of each owner, and how many each has."""
+        lengths = candidates.degrees[owners]
+        side, place = expand_runs(lengths)
+        members = candidates.indices[candidates.indptr[owners[side]] + place]
+        return self.statistics(owners[side], others[side], members[:, None]), lengths
 
     def _search(
-        self, graph: Neighbours, level: int, limits: Array, nodes: Array, offsets: Array
+        self,
+        graph: Neighbours,
+        candidates: Candidates,
+        level: int,
+        limits: Array,
+        nodes: Array,
+        offsets: Array,
+        tie: float,
     ) -> tuple[SetSearch, int]:
-        degrees = graph.degrees
+        degrees = candidates.degrees
         prefixes = subset_counts(np.maximum(degrees - 1, 0), level - 1)
         bounded = prefixes >= np.maximum(degrees * degrees / 4, MIN_BOUNDED_PREFIXES)
         bounded &= degrees <= min(MAX_BOUNDED_DEGREE, self._n_samples - 2)
-        best_with = np.full(offsets[-1], np.inf)
-        undefined = np.zeros(len(limits), bool)
         search = SetSearch(
             *graph.lists,
-            level,
-            self._correlations.definite,
-            bounded,
-            limits,
-            undefined,
-            len(best_with) > 0,
-            offsets,
-            best_with,
+            *candidates,
+            level=level,
+            definite=self._correlations.definite,
+            bounded=bounded,
+            limits=limits,
+            undefined=np.zeros(len(limits), bool),
+            collect=len(offsets) > 1,
+            tie=tie,
+            offsets=offsets,
+            best_with=np.full(offsets[-1], np.inf),
         )
-        return search, self._device.search_sets(self._correlations, search, nodes[degrees[nodes] > level])
+        nodes = nodes[degrees[nodes] >= level + (candidates.indices is graph.indices)]
+        return search, self._device.search_sets(self._correlations, search, nodes) if len(nodes) else 0
 
-    def separable(self, graph: Neighbours, level: int) -> Verdicts:
-        limits = np.full(len(graph.indices), self._threshold(level))
-        search, tests = self._search(graph, level, limits, np.arange(graph.n_nodes), np.zeros(1, np.int64))
-        separated = limits < 0
+    def separable(self, graph: Neighbours, candidates: Candidates, level: int) -> Verdicts:
+        testable = self.constraints.testable(graph)
+        if level == 1:
+            x, y, separated = graph.owners[testable], graph.indices[testable], testable.copy()
+            statistics, lengths = self._test_each_candidate(candidates, np.append(x, y), np.append(y, x))
+            separated[testable] = _least_per_pair(statistics, lengths) <= self.critical
+            return Verdicts(separated | separated[graph.mirror], len(statistics), False)
+        limits = np.where(testable, self._threshold(level), -1.0)
+        nodes = np.flatnonzero(graph.degrees)
+        search, tests = self._search(graph, candidates, level, limits, nodes, np.zeros(1, np.int64), 0.0)
+        separated = testable & (limits < 0)
         # Which tests a removed edge met depends on the order of the search; an edge that stays met them all.
         undefined = bool((search.undefined & ~separated).any())
         return Verdicts(separated | separated[graph.mirror], tests, undefined)
 
-    def best_sets(self, graph: Neighbours, level: int, slots: Array) -> BestSets:
+    def best_sets(
+        self, graph: Neighbours, candidates: Candidates, level: int, slots: Array, every: bool = False
+    ) -> BestSets:
         both = np.concatenate([slots, graph.mirror[slots]])
         owners = graph.indices[graph.mirror[both]].astype(np.int64)
-        limits = np.full(len(graph.indices), -1.0)
-        limits[both] = self._threshold(level) + BOUND_SLACK
-        starts = offsets_of(graph.degrees[owners])
-        offsets = np.zeros(len(limits) + 1, np.int64)
-        offsets[both], offsets[-1] = starts[:-1], starts[-1]
-        best_with = self._search(graph, level, limits, np.unique(owners), offsets)[0].best_with
-        best = np.minimum.reduceat(best_with, starts[:-1]).reshape(2, -1).min(axis=0)
-        tied = np.flatnonzero(best_with <= np.repeat(np.tile(best + CORRELATION_TIE, 2), graph.degrees[owners]))
-        side = np.searchsorted(starts, tied, side="right") - 1
-        members = graph.indices[graph.indptr[owners[side]] + tied - starts[side]]
-        return BestSets(fisher.statistic(best, self._n_samples, level), side % len(slots), members)
+        lengths = candidates.degrees[owners]
+        starts = offsets_of(lengths)
+        if level == 1:
+            best_with, tie = self._test_each_candidate(candidates, owners, graph.indices[both])[0], self.tie
+        else:
+            limits, offsets = np.full(len(graph.indices), -1.0), np.zeros(len(graph.indices) + 1, np.int64)
+            limits[both] = self._threshold(level) + (0 if every else BOUND_SLACK)
+            offsets[both], offsets[-1], tie = starts[:-1], starts[-1], 1.0 if every else CORRELATION_TIE
+            best_with = self._search(graph, candidates, level, limits, np.unique(owners), offsets, tie)[0].best_with
+        best = _least_per_pair(best_with, lengths)
+        ceiling = np.full_like(best, self.critical) if every and level == 1 else best + tie
+        inside = np.flatnonzero(best_with <= np.repeat(np.tile(ceiling, 2), lengths))
+        side = np.searchsorted(starts, inside, side="right") - 1
+        members = candidates.indices[candidates.indptr[owners[side]] + inside - starts[side]]
+        statistic = best if level == 1 else fisher.statistic(best, self._n_samples, level)
+        return BestSets(statistic, side % len(slots), members, side // len(slots))
 
     def statistics(self, x: Array, y: Array, sets: Array | None = None) -> Array:
         sets = np.empty((len(x), 0)) if sets is None else sets
@@ -100,19 +162,26 @@ class GaussianBackend(Backend):
         r = self._device.partial_correlations(self._correlations, *indices)
         return fisher.statistic(r, self._n_samples, sets.shape[1])
 
-    def best_single(self, x: Array, y: Array) -> Array:
-        ends = x.astype(np.int32), y.astype(np.int32)
-        best = self._device.best_single(self._correlations, *ends, self._threshold(1) + BOUND_SLACK)
-        return fisher.statistic(best, self._n_samples, 1)
-
-    def weakest_in_pools(self, pools: Array, jobs: Array, max_size: int) -> Weakest:
-        r = self._device.weakest_in_pools(self._correlations, pools, jobs, max_size)
-        weakest = Weakest(fisher.statistic(r[..., 0], self._n_samples, 0), r[..., 0].copy())
-        for size in range(1, max_size + 1):
-            statistic = fisher.statistic(r[..., size], self._n_samples, size)
-            np.copyto(weakest.correlation, r[..., size], where=statistic < weakest.statistic)
-            np.minimum(weakest.statistic, statistic, out=weakest.statistic)
-        return weakest
+    def tally_subsets(self, pools: Array, jobs: Array, max_size: int) -> Tally:
+        taus = np.array([self._threshold(size) for size in range(max_size + 1)])
+        n_fixed = np.zeros(len(jobs), np.int64)
+        if subset_counts(np.array(pools.shape[1]), min(max_size, pools.shape[1] // 2)) > 1 << CANDIDATES_PER_TASK - 1:
+            n_fixed = np.maximum((pools >= 0).sum(axis=1)[jobs[:, :2]].max(axis=1) - CANDIDATES_PER_TASK, 0)
+        starts, shape = offsets_of(1 << n_fixed), (len(jobs), 2)
+        tally = Tally(np.full(shape, fisher.NO_EVIDENCE), np.full(shape, np.nan), np.zeros(shape, np.int64))
+        for first in range(0, starts[-1], TASKS_PER_BATCH):
+            numbers = np.arange(first, min(first + TASKS_PER_BATCH, starts[-1]))
+            job = np.searchsorted(starts, numbers, side="right") - 1 if n_fixed.any() else numbers
+            tasks = np.column_stack([jobs[job], n_fixed[job], numbers - starts[job]]).astype(np.int32)
+            r, separating = self._device.tally_subsets(self._correlations, pools, tasks, taus)
+            statistics = fisher.statistic(r, self._n_samples, np.arange(max_size + 1))
+            weakest = statistics.argmin(axis=2).ravel() + np.arange(0, r.size, max_size + 1)
+            places, least = np.add.outer(2 * job, [0, 1]).ravel(), statistics.ravel()[weakest]
+            np.minimum.at(tally.statistic.ravel(), places, least)
+            np.add.at(tally.separating.ravel(), places, separating.ravel())
+            is_best = least == tally.statistic.ravel()[places]
+            tally.correlation.ravel()[places[is_best]] = r.ravel()[weakest[is_best]]
+        return tally
 
     def close(self) -> None:
         self._device.close()
@@ -120,7 +189,16 @@ class GaussianBackend(Backend):
 
     def on_host(self) -> Backend:
         self._correlations = self._correlations.on_host()
-        return GaussianBackend(self._correlations, self._n_samples, self.critical, CpuDevice(Progress()))
+        return GaussianBackend(
+            self._correlations, self._n_samples, self.constraints, self.critical, CpuDevice(Progress())
+        )
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self.on_host())
+
+
+def _least_per_pair(values: Array, lengths: Array) -> Array:
+    """`values` has a run for the first end of each pair, and then one for each second end. Runs may be empty."""
+    least, filled = np.full(len(lengths), fisher.NO_EVIDENCE), lengths > 0
+    least[filled] = np.minimum.reduceat(values, offsets_of(lengths)[:-1][filled])
+    return least.reshape(2, -1).min(axis=0)

@@ -20,6 +20,7 @@ class Arrows(NamedTuple):
     mirror: Array
     directed: Array
     conflict: Array
+    barred: Array  # arrows that may not be set
     proposed: Array
     height: Array  # per node: above that of each parent, which confines the search for a cycle
     visited: Array  # per node, the number of the last search that reached it; then the count of searches
@@ -28,20 +29,25 @@ class Arrows(NamedTuple):
 
 def no_arrows(graph: Neighbours) -> Arrows:
     n = graph.n_nodes
-    directed, conflict, proposed = np.zeros((3, len(graph.indices)), bool)
+    directed, conflict, barred, proposed = np.zeros((4, len(graph.indices)), bool)
     nodes = np.zeros(n, np.int64), np.zeros(n + 1, np.int64), np.empty(n, np.int64)
-    return Arrows(*graph.lists, directed, conflict, proposed, *nodes)
+    return Arrows(*graph.lists, directed, conflict, barred, proposed, *nodes)
 
 
 def add_groups(arrows: Arrows, proposals: Array, starts: Array) -> None:
     """Apply proposals[starts[i]:starts[i + 1]] for each i in turn. A proposal is two slots with the same head.
 
-    One that would reverse an arrow or close a cycle, alone or with others of its group, is withheld, and its edges
-    are marked as conflicts. The order within a group does not matter.
+    One that is barred, or would reverse an arrow or close a cycle, alone or with others of its group, is withheld,
+    and its edges are marked as conflicts. The order within a group does not matter.
     """
     accepted = np.empty(len(proposals), bool)
     for first in range(0, len(starts) - 1, GROUPS_PER_CALL):
         _add_groups(arrows, proposals, starts[first : first + GROUPS_PER_CALL + 1], accepted)
+
+
+def add_together(arrows: Arrows, slots: Array) -> None:
+    """Single arrows, as one group."""
+    add_groups(arrows, np.column_stack([slots, slots]), np.array([0, len(slots)]))
 
 
 @helper
@@ -66,8 +72,8 @@ def _reaches(arrows: Arrows, source: int, target: int, horizon: int) -> bool:
 
 
 @helper
-def _closes_cycle(arrows: Arrows, slot: int, horizon: int) -> bool:
-    if arrows.directed[slot] or arrows.directed[arrows.mirror[slot]]:
+def _clashes(arrows: Arrows, slot: int, horizon: int) -> bool:
+    if arrows.directed[slot] or arrows.directed[arrows.mirror[slot]] or arrows.barred[slot]:
         return not arrows.directed[slot]
     tail, head = np.int64(arrows.indices[arrows.mirror[slot]]), np.int64(arrows.indices[slot])
     return _reaches(arrows, head, tail, max(horizon, arrows.height[tail]))
@@ -111,7 +117,7 @@ def _add_groups(arrows: Arrows, proposals: Array, starts: Array, accepted: Array
                         horizon = max(horizon, arrows.height[arrows.indices[arrows.mirror[slot]]])
             for i in range(begin, end):
                 for side in range(1 + (proposals[i, 0] != proposals[i, 1])):
-                    accepted[i] = accepted[i] and not _closes_cycle(arrows, proposals[i, side], horizon)
+                    accepted[i] = accepted[i] and not _clashes(arrows, proposals[i, side], horizon)
         for i in range(begin, end):
             arrows.proposed[proposals[i, 0]] = arrows.proposed[proposals[i, 1]] = False
         for i in range(begin, end):

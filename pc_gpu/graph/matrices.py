@@ -17,8 +17,6 @@ def is_networkx(graph: GraphLike) -> bool:
 
 def read_pdag(graph: GraphLike) -> tuple[Neighbours, Array]:
     """The skeleton, and which of its slots are arrows. A directed cycle is refused."""
-    from scipy.sparse.csgraph import connected_components  # slow to import, and pc() on data does without
-
     if is_networkx(graph):
         import networkx
 
@@ -26,20 +24,28 @@ def read_pdag(graph: GraphLike) -> tuple[Neighbours, Array]:
     matrix = graph if sparse.issparse(graph) else np.asarray(graph)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.dtype.kind not in "biuf":
         raise ValueError(f"a graph must be a square matrix of numbers, not {matrix.dtype} of shape {matrix.shape}")
-    tails, heads = matrix.nonzero()
-    if (tails == heads).any():
-        raise ValueError(f"node {tails[tails == heads][0]} has an edge to itself")
-    pairs = np.unique(np.sort(np.column_stack([tails, heads]), axis=1), axis=0)
-    skeleton = Neighbours.from_edges(matrix.shape[0], pairs)
+    if matrix.diagonal().any():
+        raise ValueError(f"node {np.flatnonzero(matrix.diagonal())[0]} has an edge to itself")
+    skeleton, directed = split_pdag(matrix)
+    if len(cyclic := nodes_on_cycles(skeleton.to_sparse(directed))):
+        raise ValueError(f"the graph has a directed cycle through node {cyclic[0]}")
+    return skeleton, directed
+
+
+def split_pdag(matrix: Array | sparse.csr_array) -> tuple[Neighbours, Array]:
+    p, (tails, heads) = matrix.shape[0], matrix.nonzero()
+    keys = np.sort(np.minimum(tails, heads).astype(np.int64) * p + np.maximum(tails, heads))
+    skeleton = Neighbours.from_edges(p, np.column_stack(np.divmod(keys[np.diff(keys, prepend=-1) > 0], p)))
     present = np.zeros(len(skeleton.indices), bool)
     present[skeleton.find(tails, heads)] = True
-    directed = present & ~present[skeleton.mirror]
-    count, component = connected_components(skeleton.to_sparse(directed), connection="strong")
-    if count < skeleton.n_nodes:
-        raise ValueError(
-            f"the graph has a directed cycle through node {(np.bincount(component)[component] > 1).argmax()}"
-        )
-    return skeleton, directed
+    return skeleton, present & ~present[skeleton.mirror]
+
+
+def nodes_on_cycles(arrows: sparse.csr_array) -> Array:
+    from scipy.sparse.csgraph import connected_components  # slow to import, and pc() on data does without
+
+    component = connected_components(arrows, connection="strong")[1]
+    return np.flatnonzero(np.bincount(component)[component] > 1)
 
 
 def read_dag(graph: GraphLike) -> tuple[Neighbours, Array]:

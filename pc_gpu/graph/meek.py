@@ -8,17 +8,19 @@ from pc_gpu.graph.neighbours import find_slot
 from pc_gpu.jit import helper, inline, kernel
 
 
-def close_under_meek(arrows: Arrows, rule_4: bool = False) -> None:
+def close_under_meek(arrows: Arrows, rule_4: bool = False, ambiguous: Array | None = None) -> None:
     """Each round reads the graph as it stood when the round began, so the order of the nodes cannot matter.
 
     An edge demanded both ways, or one whose arrow would close a cycle, stays undirected and is marked as a conflict.
-    Rule 4 can only apply when some arrows come from prior knowledge.
+    Rule 4 can only apply when some arrows come from prior knowledge. No rule runs through a triple of `ambiguous`,
+    whose rows are as Neighbours.unshielded_triples gives them, in that order.
     """
+    ambiguous = np.empty((0, 2), np.int64) if ambiguous is None else ambiguous
     undecided = np.flatnonzero(np.arange(len(arrows.mirror)) < arrows.mirror)
     demands = np.empty((len(undecided), 2), np.int64)
     n_undecided = len(undecided)
     while True:
-        n_demands, n_undecided = _demand(arrows, undecided[:n_undecided], demands, rule_4)
+        n_demands, n_undecided = _demand(arrows, undecided[:n_undecided], demands, rule_4, ambiguous)
         if not n_demands:
             return
         add_groups(arrows, demands, np.array([0, n_demands]))
@@ -30,7 +32,19 @@ def _undirected(arrows: Arrows, slot: int) -> bool:
 
 
 @helper
-def _is_demanded(arrows: Arrows, slot: int, rule_4: bool) -> bool:
+def _is_among(triples: Array, one: int, other: int) -> bool:
+    wanted, low, high = (min(one, other), max(one, other)), 0, len(triples)
+    while low < high:
+        middle = (low + high) // 2
+        found = triples[middle, 0], triples[middle, 1]
+        if found == wanted:
+            return True
+        low, high = (middle + 1, high) if found < wanted else (low, middle)
+    return False
+
+
+@helper
+def _is_demanded(arrows: Arrows, slot: int, rule_4: bool, ambiguous: Array) -> bool:
     """Whether a rule turns a - b into a -> b."""
     indptr, indices, mirror, directed = arrows.indptr, arrows.indices, arrows.mirror, arrows.directed
     a, b = indices[mirror[slot]], indices[slot]
@@ -40,7 +54,7 @@ def _is_demanded(arrows: Arrows, slot: int, rule_4: bool) -> bool:
             continue
         c_to_b = find_slot(indptr, indices, c, b)
         if c_to_b < 0:
-            if directed[mirror[to_c]]:
+            if directed[mirror[to_c]] and not _is_among(ambiguous, to_c, slot):
                 return True  # 1: c -> a, with c and b apart
         elif directed[c_to_b]:
             if directed[to_c]:
@@ -50,22 +64,23 @@ def _is_demanded(arrows: Arrows, slot: int, rule_4: bool) -> bool:
                 if d in (b, c) or not _undirected(arrows, to_d):
                     continue
                 d_to_b, d_to_c = find_slot(indptr, indices, d, b), find_slot(indptr, indices, d, c)
-                if d_to_c < 0 and d_to_b >= 0 and directed[d_to_b] and _undirected(arrows, to_c):
+                meet = d_to_b >= 0 and directed[d_to_b] and _undirected(arrows, to_c)
+                if meet and d_to_c < 0 and not _is_among(ambiguous, to_c, to_d):
                     return True  # 3: a - c -> b and a - d -> b, with c and d apart
-                if rule_4 and d_to_b < 0 and d_to_c >= 0 and directed[d_to_c]:
+                if rule_4 and d_to_b < 0 and d_to_c >= 0 and directed[d_to_c] and not _is_among(ambiguous, to_d, slot):
                     return True  # 4: a - d -> c -> b, with d and b apart
     return False
 
 
 @kernel
-def _demand(arrows: Arrows, undecided: Array, demands: Array, rule_4: bool) -> tuple[int, int]:
+def _demand(arrows: Arrows, undecided: Array, demands: Array, rule_4: bool, ambiguous: Array) -> tuple[int, int]:
     """List this round's arrows, and keep at the front of `undecided` the edges that no rule has touched."""
     n_demands = kept = 0
     for i in range(len(undecided)):
         slot, back = undecided[i], arrows.mirror[undecided[i]]
         if not _undirected(arrows, slot):
             continue
-        forward, backward = _is_demanded(arrows, slot, rule_4), _is_demanded(arrows, back, rule_4)
+        forward, backward = _is_demanded(arrows, slot, rule_4, ambiguous), _is_demanded(arrows, back, rule_4, ambiguous)
         if forward and backward:
             arrows.conflict[slot] = arrows.conflict[back] = True
         elif forward or backward:

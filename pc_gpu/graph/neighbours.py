@@ -1,12 +1,24 @@
 """An undirected graph as sorted neighbour lists."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from pc_gpu.arrays import Array
 from pc_gpu.jit import inline, kernel
+
+
+class Candidates(NamedTuple):
+    """For each node, the sorted nodes that its tests may condition on."""
+
+    indptr: Array
+    indices: Array
+
+    @property
+    def degrees(self) -> Array:
+        return self.indptr[1:] - self.indptr[:-1]
 
 
 class Neighbours:
@@ -56,12 +68,23 @@ class Neighbours:
         renumbered[kept] = np.arange(len(kept))
         return Neighbours(np.searchsorted(kept, self.indptr), self.indices[kept], renumbered[self.mirror[kept]])
 
+    def candidates(self, present: Array | None = None) -> Candidates:
+        """The lists of all slots, or of those flagged."""
+        if present is None:
+            return Candidates(self.indptr, self.indices)
+        kept = np.flatnonzero(present)
+        return Candidates(np.searchsorted(kept, self.indptr), self.indices[kept])
+
+    def can_test(self, candidates: Candidates, level: int) -> Array:
+        """Per node: whether `level` of its candidates, which are among its neighbours, leave a neighbour to test."""
+        return (candidates.degrees >= level) & (self.degrees > level)
+
     def to_sparse(self, present: Array | None = None) -> sparse.csr_array:
         """A boolean matrix of all slots, or of those flagged."""
-        kept = np.arange(len(self.indices)) if present is None else np.flatnonzero(present)
+        indptr, indices = self.candidates(present)
         # SciPy's graph routines want 32-bit indices.
-        indptr = np.searchsorted(kept, self.indptr).astype(np.int32 if len(kept) < 2**31 else np.int64)
-        return sparse.csr_array((np.ones(len(kept), bool), self.indices[kept], indptr), (self.n_nodes, self.n_nodes))
+        indptr = indptr.astype(np.int32 if len(indices) < 2**31 else np.int64)
+        return sparse.csr_array((np.ones(len(indices), bool), indices.copy(), indptr), (self.n_nodes, self.n_nodes))
 
     def unshielded_triples(self) -> Array:
         """Every x - y - z with x < z not adjacent, as the slots of y -> x and y -> z."""

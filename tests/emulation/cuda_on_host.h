@@ -14,6 +14,7 @@
 #define __global__
 #define __device__
 #define __launch_bounds__(...)
+using std::max;
 using std::min;
 
 static struct { unsigned x; } threadIdx, blockIdx, gridDim;

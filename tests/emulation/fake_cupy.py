@@ -16,7 +16,14 @@ from pc_gpu.backends.cuda.source import Shape
 # Small enough that small inputs cross every boundary, and that warps hand their work back all the time.
 TINY = Shape(warp=4, block=8, search_blocks=1, work_per_launch=300, work_per_task=10, split=2)
 SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g")
-C_TYPES = {"double": np.float64, "int": np.int32, "int64": np.int64, "uint64": np.uint64, "bool": np.bool_}
+C_TYPES = {
+    "double": np.float64,
+    "int": np.int32,
+    "unsigned": np.uint32,
+    "int64": np.int64,
+    "uint64": np.uint64,
+    "bool": np.bool_,
+}
 
 
 class OnDevice(np.ndarray):

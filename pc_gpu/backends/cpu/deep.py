@@ -41,7 +41,8 @@ from pc_gpu.backends.cpu.simd import (
 )
 from pc_gpu.backends.cpu.workers import claim, stopped
 from pc_gpu.backends.device import SetSearch
-from pc_gpu.config import BOUND_SLACK, CORRELATION_TIE, MIN_VARIANCE, SHIFT_WORTH
+from pc_gpu.config import BOUND_SLACK, MIN_VARIANCE, SHIFT_WORTH
+from pc_gpu.graph.neighbours import find_slot
 from pc_gpu.jit import helper, inline, kernel
 
 # In a semidefinite matrix, ends with no variance left have a covariance below this.
@@ -51,20 +52,20 @@ LEAST_DEVIATION = 1.01 * math.sqrt(MIN_VARIANCE)
 @helper
 def _prepare_node(table: Array, is_matrix: bool, search: SetSearch, x: int, scratch: Scratch) -> bool:
     """Gather the block of x, and say whether its search can use the bound."""
-    begin, degree = search.indptr[x], search.indptr[x + 1] - search.indptr[x]
-    weights = scratch.weights
+    begin = search.candidate_indptr[x]
+    degree, weights = search.candidate_indptr[x + 1] - begin, scratch.weights
     for k in range(0, degree, DOUBLES):
         store(weights, 0, k, splat(0.0))
         store(weights, 1, k, splat(-1.0))
     for i in range(degree):
-        # The place breaks ties, so that every neighbour gets a rank of its own.
-        strength = np.fmin(abs(correlation(table, is_matrix, x, search.indices[begin + i])), 1.0)
+        # The place breaks ties, so that every candidate gets a rank of its own.
+        strength = np.fmin(abs(correlation(table, is_matrix, x, search.candidates[begin + i])), 1.0)
         weights[1, i] = math.floor(strength * 1e6) * degree + i
     for i in range(degree):
         rank = 0
         for k in range(0, degree, DOUBLES):
             rank += count_bits(bits(load(weights, 1, k) > weights[1, i]))
-        scratch.nodes[rank], scratch.places[rank], scratch.ranks[i] = search.indices[begin + i], i, rank
+        scratch.nodes[rank], scratch.places[rank], scratch.ranks[i] = search.candidates[begin + i], i, rank
     scratch.nodes[degree] = x
     fill_block(table, is_matrix, scratch.nodes, degree + 1, scratch.block)
     if not (search.bounded[x] and find_floors(scratch.block, degree, scratch.inverse, weights[1], weights[2])):
@@ -72,6 +73,17 @@ def _prepare_node(table: Array, is_matrix: bool, search: SetSearch, x: int, scra
     for k in range(degree):
         weights[0, k] = 1 / weights[1, k]
     return True
+
+
+@inline
+def _row_of(table: Array, is_matrix: bool, search: SetSearch, scratch: Scratch, x: int, y: int, degree: int) -> int:
+    """The row of the block that holds y. One that is no candidate of x gets the spare row."""
+    place = find_slot(search.candidate_indptr, search.candidates, x, y)
+    if place >= 0:
+        return scratch.ranks[place - search.candidate_indptr[x]]
+    for k in range(degree + 1):
+        scratch.block[degree + 1, k] = correlation(table, is_matrix, y, scratch.nodes[k])
+    return degree + 1
 
 
 @inline
@@ -101,7 +113,7 @@ def _record(search: SetSearch, scratch: Scratch, slot: int, j: int, k: int, r: f
         search.limits[edge] = -1.0
         return
     # Both ends may write at once. The loser only leaves the limit higher than it could be.
-    search.limits[edge] = min(search.limits[edge], r + CORRELATION_TIE)
+    search.limits[edge] = min(search.limits[edge], r + search.tie)
     for depth in range(search.level):
         member = scratch.counters[depth, PICK] if depth < search.level - 2 else (j, k)[depth - search.level + 2]
         place = search.offsets[slot] + scratch.places[member]
@@ -186,9 +198,10 @@ def _search_edge(
         store(rows, VARIANCE, k, splat(1.0))
     for k in range(degree, (degree + DOUBLES - 1) & -DOUBLES):
         rows[VARIANCE, k] = math.nan
-    rows[VARIANCE, y] = math.nan
-    numbers[0, KXX], numbers[0, KXY], numbers[0, KYY] = 1.0, block[degree, y], 1.0
-    counters[0, FIRST], counters[0, LEFT] = 0, degree - 1
+    if y < degree:
+        rows[VARIANCE, y] = math.nan
+    numbers[0, KXX], numbers[0, KXY], numbers[0, KYY] = 1.0, block[y, degree], 1.0
+    counters[0, FIRST], counters[0, LEFT] = 0, degree - (y < degree)
     balance = balance_ends(rows, scratch.weights, degree) if bounded else 1.0
     depth, entering, tests = np.int64(0), True, 0
     while depth >= 0 and search.limits[edge] >= 0 and not stopped(queue):
@@ -259,10 +272,12 @@ def search_sets(
             break
         x = nodes[task]
         begin, end = search.indptr[x], search.indptr[x + 1]
+        degree = search.candidate_indptr[x + 1] - search.candidate_indptr[x]
         prepared = bounded = False
         for slot in range(begin + part[task], end, parts[task]):
             if search.limits[min(slot, search.mirror[slot])] >= 0 and not stopped(queue):
                 if not prepared:
                     prepared, bounded = True, _prepare_node(table, is_matrix, search, x, scratch)
-                tests += _search_edge(search, scratch, slot, scratch.ranks[slot - begin], end - begin, bounded, queue)
+                row = _row_of(table, is_matrix, search, scratch, x, np.int64(search.indices[slot]), degree)
+                tests += _search_edge(search, scratch, slot, row, degree, bounded, queue)
     return tests

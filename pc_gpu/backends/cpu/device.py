@@ -12,7 +12,7 @@ from pc_gpu.backends.cpu.screen import Screen, build_screen, lower_tiles
 from pc_gpu.backends.cpu.simd import FLOATS
 from pc_gpu.backends.cpu.workers import INLINE_COST, Workers
 from pc_gpu.backends.device import SetSearch, subset_counts
-from pc_gpu.config import EVIDENCE_SET_SIZE
+from pc_gpu.constraints import Permissions
 from pc_gpu.correlations import Correlations
 from pc_gpu.progress import Progress
 
@@ -45,20 +45,20 @@ class CpuDevice:
         self._workers.run_blas(work, len(tiles), matrix.size * rows.shape[1] / 8)
         return matrix
 
-    def marginal_degrees(self, correlations: Correlations, tau: float) -> Array:
-        self._screen = build_screen(correlations, tau, self._workers)
+    def marginal_degrees(self, correlations: Correlations, permissions: Permissions, tau: float) -> Array:
+        self._screen = build_screen(correlations, permissions, tau, self._workers)
         return self._screen.degrees
 
     def first_order_edges(self, correlations: Correlations, tau: float) -> tuple[Array, int]:
-        p, screen = correlations.n_variables, self._screen
-        alive = np.empty((p, screen.values.shape[1] // FLOATS), np.uint16)
+        p, screen = self._screen.permissions.n_regulators, self._screen
+        alive = np.empty((p, screen.transposed.shape[1] // FLOATS), np.uint16)
         counts = np.empty(p, np.int64)
 
         def work(queue: Array) -> int:
             open_words = np.empty(alive.shape[1], np.int64)
             return first_order.thin_rows(*correlations.operands, screen, tau, alive, counts, open_words, queue)
 
-        tests = sum(self._workers.run(work, p, p * p * 32))
+        tests = sum(self._workers.run(work, p, p * correlations.n_variables * 32))
         edges = np.empty((counts.sum(), 2), np.int32)
         first_order.list_survivors(alive, counts, edges)
         return edges, tests
@@ -73,13 +73,13 @@ class CpuDevice:
         return best
 
     def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> int:
-        degrees = search.indptr[nodes + 1] - search.indptr[nodes]
-        costs = degrees * (subset_counts(degrees - 1, search.level) * 4 + degrees * correlations.entry_cost + 200)
+        edges, degrees = (indptr[nodes + 1] - indptr[nodes] for indptr in (search.indptr, search.candidate_indptr))
+        costs = edges * (subset_counts(degrees - 1, search.level) * 4 + degrees * correlations.entry_cost + 200)
         cost = costs.sum()
         # Hubs go first, and in parts, so that the threads finish together.
         share = max(cost / (self._workers.count * TASKS_PER_THREAD), INLINE_COST)
         order = np.argsort(-degrees)
-        parts = np.minimum(costs // share + 1, degrees).astype(np.int64)[order]
+        parts = np.minimum(costs // share + 1, edges).astype(np.int64)[order]
         task, part = expand_runs(parts)
         tasks = nodes[order][task], parts[task], part
         sizes = int(degrees[order[0]]), int(degrees.max(initial=0, where=search.bounded[nodes])), search.level
@@ -89,17 +89,18 @@ class CpuDevice:
 
         return sum(self._workers.run(work, len(task), cost))
 
-    def weakest_in_pools(self, correlations: Correlations, pools: Array, jobs: Array, max_size: int) -> Array:
-        out = np.full((len(jobs), 2, EVIDENCE_SET_SIZE + 1), np.nan)
-        size = pools.shape[1] + 3
+    def tally_subsets(self, correlations: Correlations, pools: Array, tasks: Array, taus: Array) -> tuple[Array, Array]:
+        answers = np.full((len(tasks), 2, len(taus)), np.nan), np.zeros((len(tasks), 2), np.int64)
+        size, depth = pools.shape[1] + 3, len(taus)
 
         def work(queue: Array) -> None:
-            scratch = np.empty(size, np.int64), np.empty((2, size, size))
-            subsets.weakest_in_pools(*correlations.operands, pools, jobs, max_size, out, *scratch, queue)
+            block = np.empty(size, np.int64), np.empty((size, size))
+            walk = np.empty((depth, size, subsets.FIELDS)), np.empty((depth, 2), np.int64)
+            subsets.tally_subsets(*correlations.operands, pools, tasks, taus, *answers, *block, *walk, queue)
 
-        cost = len(jobs) * size * size * (size + correlations.entry_cost)
-        self._workers.run(work, len(jobs) // subsets.JOBS_PER_TASK + 1, cost)
-        return out
+        cost = len(tasks) * size * size * (size * depth + correlations.entry_cost)
+        self._workers.run(work, len(tasks) // subsets.JOBS_PER_TASK + 1, cost)
+        return answers
 
     def partial_correlations(self, correlations: Correlations, x: Array, y: Array, sets: Array) -> Array:
         out = np.empty(len(x))

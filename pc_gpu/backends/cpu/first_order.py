@@ -11,7 +11,7 @@ import numpy as np
 
 from pc_gpu.arrays import Array
 from pc_gpu.backends.cpu.entries import correlation
-from pc_gpu.backends.cpu.screen import SCALE, STRONG, Screen
+from pc_gpu.backends.cpu.screen import SCALE, STRONG, Screen, permitted
 from pc_gpu.backends.cpu.simd import FLOATS, bits, count_bits, load, lowest_bit, maximum
 from pc_gpu.backends.cpu.workers import claim, claim_span, stopped
 from pc_gpu.jit import helper, inline, kernel
@@ -38,8 +38,14 @@ def _may_separate(c: float, a: Any, b: Any, limit: float, error: float) -> Any:
 
 
 @inline
-def _exact(table: Array, is_matrix: bool, x: int, y: int, k: int) -> float:
-    if k in (x, y):
+def _is_candidate(screen: Screen, x: int, k: int) -> bool:
+    allowed = permitted(screen.permissions.parents, screen.permissions, x, k) & 1
+    return allowed == 1 and abs(screen.values[x, k]) > screen.cut
+
+
+@helper
+def _exact(table: Array, is_matrix: bool, screen: Screen, x: int, y: int, k: int) -> float:
+    if k in (x, y) or not (_is_candidate(screen, x, k) or _is_candidate(screen, y, k)):
         return math.inf
     a, b = correlation(table, is_matrix, x, k), correlation(table, is_matrix, y, k)
     return abs(correlation(table, is_matrix, x, y) - a * b) / math.sqrt((1 - a * a) * (1 - b * b))
@@ -51,7 +57,7 @@ def _scan(
 ) -> tuple[float, int]:
     """The least |r(x, y | k)| within `limit`, or the first within `enough`, or infinity; and the number of tests."""
     values, best = screen.values, math.inf
-    c = np.float32(values[x, y])
+    c = np.float32(screen.transposed[x, y])
     for start in range(0, values.shape[1], FLOATS):
         a, b = load(values, x, start), load(values, y, start)
         possible = bits(_may_separate(c, a, b, limit, screen.error))
@@ -60,31 +66,35 @@ def _scan(
         while possible:
             k = start + lowest_bit(possible)
             possible &= possible - 1
-            r = _exact(table, is_matrix, x, y, k)
+            r = _exact(table, is_matrix, screen, x, y, k)
             if r <= enough:
                 return r, k + 1
             if r <= limit:
                 best = limit = r
-    return best, len(table) - 2
+    return best, screen.permissions.n_regulators
 
 
 @inline
 def _is_separated(table: Array, is_matrix: bool, screen: Screen, x: int, y: int, tau: float) -> tuple[bool, int]:
     """A separator needs |ab| >= (|c| - tau) / (1 - tau), so it is nearly always a strong neighbour of one end."""
     values, margin, tests = screen.values, screen.error * SCALE, 0
-    c = float(values[x, y])
+    c = float(screen.transposed[x, y])
     product = max(abs(c) - margin - tau * SCALE, 0.0) * SCALE / max(1 - tau, 1e-300)
     weak_x, weak_y = screen.weak_ceiling[x] + margin, screen.weak_ceiling[y] + margin
     # Any split of the product between the ends will do; this one lies within both lists, if one does.
     least_of_x = min(max(math.sqrt(product), weak_x), product / weak_y)
     for end, other, least in ((y, x, product / max(least_of_x, margin)), (x, y, least_of_x)):
         for rank in range(STRONG):
-            k, a = screen.strong[end, rank], float(screen.strong_values[end, rank])
+            k, a = np.int64(screen.strong[end, rank]), float(screen.strong_values[end, rank])
             if k == end or abs(a) + margin < least:
                 break
             tests += 1
             b = float(values[other, k])
-            if k != other and _may_separate(c, a, b, tau, screen.error) and _exact(table, is_matrix, x, y, k) <= tau:
+            if (
+                k != other
+                and _may_separate(c, a, b, tau, screen.error)
+                and _exact(table, is_matrix, screen, x, y, k) <= tau
+            ):
                 return True, tests
     if weak_x * weak_y < product:
         return False, tests
@@ -92,20 +102,33 @@ def _is_separated(table: Array, is_matrix: bool, screen: Screen, x: int, y: int,
     return r <= tau, tests + scanned
 
 
+@inline
+def _next_strong_parent(screen: Screen, x: int, rank: Any) -> tuple[Any, Any]:
+    """The node, or x if there is none, and the rank to go on from."""
+    while rank < STRONG and screen.strong[x, rank] != x:
+        k, rank = np.int64(screen.strong[x, rank]), rank + 1
+        if _is_candidate(screen, x, k):
+            return k, rank
+    return x, rank
+
+
 @helper
 def _sweep(screen: Screen, x: int, tau2: float, alive: Array, open_words: Array) -> tuple[int, int]:
     """Mark the pairs y > x that no strong neighbour of x separates. Returns the words left open, and the tests."""
-    values, error = screen.values, screen.error
+    values, error, permissions = screen.transposed, screen.error, screen.permissions
     n_open = tests = 0
     for word in range(x // FLOATS, alive.shape[1]):
-        later = -1 << max(x + 1 - word * FLOATS, 0)
+        later = (-1 << max(x + 1 - word * FLOATS, 0)) & permitted(permissions.pairs, permissions, x, word * FLOATS)
         alive[x, word] = mask = bits(abs(load(values, x, word * FLOATS)) > screen.cut) & later
         open_words[n_open] = word
         n_open += mask != 0
-    for rank in range(0, SWEPT_NEIGHBOURS, 2):
-        k0, k1 = screen.strong[x, rank], screen.strong[x, rank + 1]
+    rank = np.int64(0)
+    for _ in range(SWEPT_NEIGHBOURS // 2):
+        k0, rank = _next_strong_parent(screen, x, rank)
+        k1, rank = _next_strong_parent(screen, x, rank)
         if k0 == x or n_open == 0:
             break
+        k1 = k0 if k1 == x else k1
         a0, a1 = np.float32(values[x, k0]), np.float32(values[x, k1])
         kept = 0
         for i in range(n_open):
@@ -132,11 +155,11 @@ def thin_rows(
     open_words: Array,
     queue: Array,
 ) -> int:
-    """Leave in alive[x] one bit for each y > x that survives level 1, and their number in counts[x]."""
+    """For each regulator x, leave in alive[x] one bit for each y > x that survives level 1, and their number in counts[x]."""
     tests = 0
     while True:
         x = claim(queue)
-        if x >= len(table):
+        if x >= len(alive):
             break
         n_open, swept = _sweep(screen, x, tau * tau, alive, open_words)
         tests += swept

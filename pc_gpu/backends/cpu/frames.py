@@ -20,7 +20,7 @@ PICK, NEXT_PICK, FIRST, LEFT = range(4)
 
 
 class Scratch(NamedTuple):
-    block: Array  # correlations of the neighbours, strongest first, and then of the node
+    block: Array  # correlations of the candidates, strongest first, then of the node, and a spare row
     inverse: Array
     nodes: Array
     places: Array  # where each row of the block stands in the node's list
@@ -34,7 +34,7 @@ class Scratch(NamedTuple):
 def make_scratch(max_degree: int, max_bounded_degree: int, level: int) -> Scratch:
     width, bounded_width = round_up(max_degree + 1, DOUBLES), round_up(max_bounded_degree + 1, DOUBLES)
     return Scratch(
-        aligned(np.zeros, width, width + 3 * DOUBLES),  # `shift_scores` reads four vectors at a time
+        aligned(np.zeros, width + 1, width + 3 * DOUBLES),  # `shift_scores` reads four vectors at a time
         aligned(np.zeros, bounded_width, bounded_width),
         np.empty(width, np.int64),
         np.empty(width, np.int64),

@@ -1,6 +1,7 @@
 """Level 0 on the CPU: the correlation matrix in 16 bits, which screens every test of levels 0 and 1."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -20,8 +21,9 @@ from pc_gpu.backends.cpu.simd import (
     store,
 )
 from pc_gpu.backends.cpu.workers import Workers, claim_span
+from pc_gpu.constraints import Permissions
 from pc_gpu.correlations import Correlations
-from pc_gpu.jit import helper, kernel
+from pc_gpu.jit import helper, inline, kernel
 
 SCALE = 32767
 STRIDE = 2 * FLOATS
@@ -33,28 +35,41 @@ ROWS_PER_TASK = 8
 
 
 class Screen(NamedTuple):
-    values: Array  # correlations times SCALE, as int16, padded with zeros
+    values: Array  # [node, regulator]: correlations times SCALE, as int16, padded with zeros
+    transposed: Array  # the same array when every node is a regulator
+    permissions: Permissions
     error: float  # no value is further than this from its correlation, float32 arithmetic on it included
     cut: int  # a pair survives level 0 exactly when its |value| is above this
-    strong: Array  # per node, strong neighbours from the strongest down; the node itself fills empty places
+    strong: Array  # per node, strong regulators from the strongest down; the node itself fills empty places
     strong_values: Array
     weak_ceiling: Array  # per node, no |value| outside its strong neighbours is above this
     degrees: Array
 
 
+def _spans(size: int) -> list[slice]:
+    return [slice(start, min(start + TILE, size)) for start in range(0, size, TILE)]
+
+
 def lower_tiles(size: int) -> list[tuple[slice, slice]]:
     """Tiles that cover a square's lower triangle and its diagonal."""
-    spans = [slice(start, min(start + TILE, size)) for start in range(0, size, TILE)]
+    spans = _spans(size)
     return [(rows, columns) for i, rows in enumerate(spans) for columns in spans[: i + 1]]
 
 
-def build_screen(correlations: Correlations, threshold: float, workers: Workers) -> Screen:
+@inline
+def permitted(bit_rows: Array, permissions: Permissions, x: int, y: int) -> np.int64:
+    """The bits of x for node y and, above it, for the rest of y's word."""
+    return np.int64(bit_rows[permissions.rows[x], y >> 5]) >> (y & 31)
+
+
+def build_screen(correlations: Correlations, permissions: Permissions, threshold: float, workers: Workers) -> Screen:
     table, is_matrix, p = correlations.table, correlations.is_matrix, correlations.n_variables
     terms = 1 if is_matrix else table.shape[1]
     # One step of the grid, the worst case of a float32 sum over unit vectors, and the rounding of the tests.
     error = 1 / SCALE + 1.01 * (terms + 4) * 2.0**-24 + 1e-6
     screen = Screen(
-        values=_quantise(correlations, workers),
+        *_quantise(correlations, permissions.n_regulators, workers),
+        permissions=permissions,
         error=error,
         cut=min(int(threshold * SCALE), SCALE - 1),
         strong=np.empty((p, STRONG), np.int32),
@@ -70,48 +85,48 @@ def build_screen(correlations: Correlations, threshold: float, workers: Workers)
     return screen
 
 
-def _quantise(correlations: Correlations, workers: Workers) -> Array:
+def _quantise(correlations: Correlations, n_regulators: int, workers: Workers) -> tuple[Array, Array]:
     table, p = correlations.table, correlations.n_variables
     # An odd number of cache lines per row keeps a column from landing in one cache set.
-    size = round_up(p, STRIDE) | STRIDE
-    values = aligned(np.empty, size, size, np.int16)
+    height, width = (round_up(count, STRIDE) | STRIDE for count in (p, n_regulators))
+    symmetric = n_regulators == p
+    values = aligned(np.empty, height, width, np.int16)
+    transposed = values if symmetric else aligned(np.empty, width, height, np.int16)
+    tiles = lower_tiles(height) if symmetric else list(product(_spans(height), _spans(width)))
     if not correlations.is_matrix:
-        rows32 = np.zeros((size, table.shape[1]), np.float32)
+        rows32 = np.zeros((height, table.shape[1]), np.float32)
         rows32[:p] = table
-    tiles = lower_tiles(size)
 
     def work(tasks: Iterator[int]) -> None:
-        buffer = np.empty(min(TILE, size) ** 2, np.float32)
+        buffer = np.empty(min(TILE, height) ** 2, np.float32)
         for task in tasks:
             rows, columns = tiles[task]
-            height, width = rows.stop - rows.start, columns.stop - columns.start
-            tile = buffer[: height * width].reshape(height, width)
+            shape = rows.stop - rows.start, columns.stop - columns.start
+            tile = buffer[: shape[0] * shape[1]].reshape(shape)
             if correlations.is_matrix:
                 known = table[rows, columns]
                 tile[: known.shape[0], : known.shape[1]] = known
-                tile[known.shape[0] :] = tile[:, known.shape[1] :] = 0
+                tile[known.shape[0] :] = 0
             else:
                 np.matmul(rows32[rows], rows32[columns].T, out=tile)
-            _store_tile(tile, values, rows.start, columns.start)
+            tile[:, max(n_regulators - columns.start, 0) :] = 0
+            _store_tile(tile, values, transposed, rows.start, columns.start, not symmetric or rows != columns)
 
-    workers.run_blas(work, len(tiles), p * p * (4 if correlations.is_matrix else 4 + table.shape[1] / 8))
-    return values
+    workers.run_blas(work, len(tiles), height * width * (4 if correlations.is_matrix else 4 + table.shape[1] / 8))
+    return values, transposed
 
 
 @kernel
-def _store_tile(tile: Array, values: Array, top: int, left: int) -> None:
+def _store_tile(tile: Array, values: Array, transposed: Array, top: int, left: int, mirror: bool) -> None:
     height, width = tile.shape
     for i in range(height):
         for j in range(0, width, FLOATS):
             store(values, top + i, left + j, minimum(maximum(load(tile, i, j), -1.0), 1.0) * SCALE)
-    if top != left:
-        for band in range(0, width, STRIDE):
-            for i in range(0, height, STRIDE):
-                for j in range(band, band + STRIDE):
-                    for k in range(STRIDE):
-                        values[np.uint64(left + j), np.uint64(top + i + k)] = values[
-                            np.uint64(top + i + k), np.uint64(left + j)
-                        ]
+    for band in range(left, left + width if mirror else left, STRIDE):
+        for start in range(top, top + height, STRIDE):
+            for j in range(band, band + STRIDE):
+                for k in range(STRIDE):
+                    transposed[np.uint64(j), np.uint64(start + k)] = values[np.uint64(start + k), np.uint64(j)]
 
 
 @helper
@@ -120,11 +135,13 @@ def _settle(table: Array, is_matrix: bool, threshold: float, screen: Screen, x: 
     while doubtful:
         y = start + lowest_bit(doubtful)
         doubtful &= doubtful - 1
-        if y < len(table) and y != x:
+        if y < screen.permissions.n_regulators and y != x:
             exact = correlation(table, is_matrix, x, y)
             size = int(abs(exact) * SCALE + 0.5)
             size = max(size, screen.cut + 1) if abs(exact) > threshold else min(size, screen.cut)
             screen.values[x, y] = size if exact > 0 else -size
+            if screen.permissions.n_regulators < len(table):
+                screen.transposed[y, x] = screen.values[x, y]
 
 
 @helper
@@ -159,14 +176,15 @@ def _list_strong(screen: Screen, x: int, ceiling: float, found: Array) -> bool:
 @kernel
 def _survey_rows(table: Array, is_matrix: bool, threshold: float, screen: Screen, found: Array, queue: Array) -> None:
     """Settle, count and rank each node's neighbours."""
-    values, cut = screen.values, screen.cut
+    values, cut, permissions = screen.values, screen.cut, screen.permissions
     centre, band = threshold * SCALE, screen.error * SCALE + 1
     while True:
         span = claim_span(queue, len(table), ROWS_PER_TASK)
         if not len(span):
             return
         for x in span:
-            values[x, x] = 0
+            if x < permissions.n_regulators:
+                values[x, x] = 0
             degree = 0
             top0 = top1 = splat(np.float32(cut))
             for start in range(0, values.shape[1], STRIDE):
@@ -175,7 +193,8 @@ def _survey_rows(table: Array, is_matrix: bool, threshold: float, screen: Screen
                 if doubtful:
                     _settle(table, is_matrix, threshold, screen, x, start, doubtful)
                     size0, size1 = abs(load(values, x, start)), abs(load(values, x, start + FLOATS))
-                degree += count_bits(bits(size0 > cut) | bits(size1 > cut) << FLOATS)
+                above = bits(size0 > cut) | bits(size1 > cut) << FLOATS
+                degree += count_bits(above & permitted(permissions.pairs, permissions, x, start))
                 top0, top1 = maximum(size0, top0), maximum(size1, top1)
             screen.degrees[x] = degree
             for class_rank in range(CLASS_RANK, -CLASS_RANK, -CLASS_RANK // 4):
@@ -186,4 +205,5 @@ def _survey_rows(table: Array, is_matrix: bool, threshold: float, screen: Screen
                     ceiling = min(ceiling, size if ahead <= class_rank else ceiling)
                 if _list_strong(screen, x, ceiling, found):
                     break
-            values[x, x] = SCALE
+            if x < permissions.n_regulators:
+                values[x, x] = SCALE

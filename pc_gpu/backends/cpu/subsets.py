@@ -1,4 +1,4 @@
-"""Tests on the CPU whose sets are given: explicit batches, and all small subsets of a pool."""
+"""Tests on the CPU whose sets are given: explicit batches, and all subsets of a pool."""
 
 import math
 
@@ -6,11 +6,15 @@ import numpy as np
 
 from pc_gpu.arrays import Array
 from pc_gpu.backends.cpu.entries import correlation, fill_block
+from pc_gpu.backends.cpu.simd import lowest_bit
 from pc_gpu.backends.cpu.workers import claim_span
 from pc_gpu.config import MIN_VARIANCE
-from pc_gpu.jit import inline, kernel
+from pc_gpu.jit import helper, inline, kernel
 
 JOBS_PER_TASK = 64
+# What a walk keeps per depth and candidate. After the last candidate, the first three hold the ends' xx, yy and xy.
+WITH_X, WITH_Y, VARIANCE, COVARIANCE, SLOPE, FIELDS = range(6)
+NEXT, END = range(2)
 
 
 @kernel
@@ -43,64 +47,87 @@ def partial_correlations(
 
 
 @inline
-def _consider(weakest: Array, side: int, size: int, xx: float, xy: float, yy: float, scale: float) -> None:
-    """Keep the test with covariance K / scale if it is defined and the weakest of its kind so far."""
-    best = weakest[np.uint64(side), np.uint64(size)]
-    if not xy * xy >= best * best * xx * yy and min(xx, yy) > MIN_VARIANCE * scale and scale > MIN_VARIANCE:
-        weakest[side, size] = xy / math.sqrt(xx * yy)
+def _branches(frames: Array, depth: int, start: int, m: int, n_fixed: int, mask: int) -> None:
+    """Set the range of next members from `start` on: the next one that the mask demands, or any that is not fixed."""
+    due = start + lowest_bit(mask >> start) if mask >> start else -1
+    frames[depth, NEXT], frames[depth, END] = (due, min(due + 1, m)) if due >= 0 else (max(start, n_fixed), m)
 
 
-@inline
-def _try_subsets(block: Array, m: int, via: int, max_size: int, weakest: Array, given: Array) -> None:
-    """The candidates are the first m rows of `block`, and the ends the next two. `given` is work space."""
-    x, y = m, m + 1
-    _consider(weakest, 0, 0, 1.0, block[x, y], 1.0, 1.0)
-    for i in range(m if max_size >= 1 else 0):
-        for j in range(i + 1, m + 2):
-            for k in range(j, m + 2):
-                given[j, k] = block[j, k] - block[i, j] * block[i, k]
-        xx, xy, yy = given[x, x], given[x, y], given[y, y]
-        _consider(weakest, int(i == via), 1, xx, xy, yy, 1.0)
-        for j in range(i + 1, m if max_size >= 2 else 0):
-            if not given[j, j] > MIN_VARIANCE:
+@helper
+def _walk(
+    block: Array, m: int, task: Array, taus: Array, weakest: Array, counts: Array, rows: Array, frames: Array
+) -> None:
+    """The candidates are the first m rows of `block`, via first, and the ends the next two."""
+    n_fixed, mask = np.int64(task[3]), np.int64(task[4])
+    if not mask:
+        weakest[0, 0] = block[m, m + 1]
+        counts[0] += abs(block[m, m + 1]) <= taus[0]
+    for k in range(m):
+        rows[0, k, WITH_X], rows[0, k, WITH_Y], rows[0, k, VARIANCE] = block[m, k], block[m + 1, k], 1.0
+    rows[0, m, WITH_X], rows[0, m, WITH_Y], rows[0, m, VARIANCE] = 1.0, 1.0, block[m, m + 1]
+    depth, side = np.int64(0), 0
+    _branches(frames, depth, depth, m, n_fixed, mask)
+    while depth >= 0 and len(taus) > 1:
+        kxx, kyy, kxy = rows[depth, m, WITH_X], rows[depth, m, WITH_Y], rows[depth, m, VARIANCE]
+        size, deeper = depth + 1, False
+        for j in range(frames[depth, NEXT], frames[depth, END]):
+            a, b, v = rows[depth, j, WITH_X], rows[depth, j, WITH_Y], rows[depth, j, VARIANCE]
+            # The ends' covariance with j in the set, times v, which spares the division.
+            xx, xy, yy = kxx * v - a * a, kxy * v - a * b, kyy * v - b * b
+            if not (v > MIN_VARIANCE and min(xx, yy) > MIN_VARIANCE * v):
                 continue
-            inverse, has_via = 1 / given[j, j], i == via or j == via
-            slope_x, slope_y = given[j, x] * inverse, given[j, y] * inverse
-            xx2, xy2, yy2 = xx - slope_x * given[j, x], xy - slope_x * given[j, y], yy - slope_y * given[j, y]
-            _consider(weakest, int(has_via), 2, xx2, xy2, yy2, 1.0)
-            for k in range(j + 1, m if max_size >= 3 else 0):
-                shared = given[j, k]
-                a, b = given[k, x] - slope_x * shared, given[k, y] - slope_y * shared
-                v = given[k, k] - shared * shared * inverse
-                _consider(weakest, int(has_via or k == via), 3, xx2 * v - a * a, xy2 * v - a * b, yy2 * v - b * b, v)
+            side = int(j == 0 and task[2] >= 0) if depth == 0 else side
+            if not mask >> j + 1:
+                counts[side] += xy * xy <= taus[size] ** 2 * xx * yy
+                if not xy * xy >= weakest[side, size] ** 2 * xx * yy:
+                    weakest[side, size] = xy / math.sqrt(xx * yy)
+            if size + 1 < len(taus) and j + 1 < m:
+                deeper, inverse = True, 1 / v
+                for k in range(j + 1, m):
+                    shared = block[j, k]
+                    for member in range(depth):
+                        shared -= rows[member, j, COVARIANCE] * rows[member, k, SLOPE]
+                    slope = shared * inverse
+                    rows[depth, k, COVARIANCE], rows[depth, k, SLOPE] = shared, slope
+                    rows[size, k, WITH_X] = rows[depth, k, WITH_X] - a * slope
+                    rows[size, k, WITH_Y] = rows[depth, k, WITH_Y] - b * slope
+                    rows[size, k, VARIANCE] = rows[depth, k, VARIANCE] - shared * slope
+                rows[size, m, WITH_X], rows[size, m, WITH_Y] = xx * inverse, yy * inverse
+                rows[size, m, VARIANCE], frames[depth, NEXT] = xy * inverse, j + 1
+                _branches(frames, size, j + 1, m, n_fixed, mask)
+                break
+        depth += 1 if deeper else -1
 
 
 @kernel
-def weakest_in_pools(
+def tally_subsets(
     table: Array,
     is_matrix: bool,
     pools: Array,
-    jobs: Array,
-    max_size: int,
-    out: Array,
+    tasks: Array,
+    taus: Array,
+    weakest: Array,
+    counts: Array,
     nodes: Array,
-    blocks: Array,
+    block: Array,
+    rows: Array,
+    frames: Array,
     queue: Array,
 ) -> None:
-    """Fill `out`, which starts as NaN, as Device.weakest_in_pools describes."""
+    """Fill `weakest`, which starts as NaN, and `counts`, which starts as 0, as Device.tally_subsets describes."""
     while True:
-        span = claim_span(queue, len(jobs), JOBS_PER_TASK)
+        span = claim_span(queue, len(tasks), JOBS_PER_TASK)
         if not len(span):
             return
-        for job in span:
-            via = jobs[job, 2]
+        for task in span:
+            via = tasks[task, 2]
             for end in range(2):
-                x, y = jobs[job, end], jobs[job, 1 - end]
+                x, y = tasks[task, end], tasks[task, 1 - end]
                 nodes[0], m = via, int(via >= 0)
                 for i in range(pools.shape[1]):
                     if pools[x, i] >= 0 and pools[x, i] != y and pools[x, i] != via:
                         nodes[m] = pools[x, i]
                         m += 1
                 nodes[m], nodes[m + 1] = x, y
-                fill_block(table, is_matrix, nodes, m + 2, blocks[0])
-                _try_subsets(blocks[0], m, 0 if via >= 0 else -1, max_size, out[job], blocks[1])
+                fill_block(table, is_matrix, nodes, m + 2, block)
+                _walk(block, m, tasks[task], taus, weakest[task], counts[task], rows, frames)

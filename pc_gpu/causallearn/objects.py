@@ -1,0 +1,118 @@
+"""Builds causal-learn's own objects without their constructors, which take a Python step per pair of nodes."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from causallearn.graph.GraphClass import CausalGraph
+from causallearn.graph.GraphNode import GraphNode
+from causallearn.utils.cit import NO_SPECIFIED_PARAMETERS_MSG, CIT_Base, FisherZ
+
+from pc_gpu.arrays import Array
+from pc_gpu.causallearn.colliders import Definite
+from pc_gpu.causallearn.marks import Ancestry, MarkedGraph
+from pc_gpu.problem import Problem
+from pc_gpu.sepsets import sepset_members
+from pc_gpu.skeleton import Search
+
+TAIL, ARROWHEAD = -1, 1
+
+
+class Sepsets:
+    """`cg.sepset`: indexes like causal-learn's p x p array of objects, and finds each entry when it is first read."""
+
+    ndim, dtype = 2, np.dtype(object)
+
+    def __init__(self, problem: Problem, search: Search) -> None:
+        self.shape = (len(problem.names), len(problem.names))
+        self._problem, self._search = problem, search
+        self._entries: dict[tuple[int, int], Any] = {}
+
+    def _pairs(self, key: Any) -> tuple[Array, Array]:
+        rows, columns = np.broadcast_arrays(*np.ogrid[: self.shape[0], : self.shape[1]])
+        return rows[key], columns[key]
+
+    def __getitem__(self, key: Any) -> Any:
+        return np.frompyfunc(self._entry, 2, 1)(*self._pairs(key))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        rows, columns = self._pairs(key)
+        values = [value] if np.ndim(rows) == 0 else np.broadcast_to(np.asarray(value, object), rows.shape).flat
+        self._entries.update(zip(zip(rows.flat, columns.flat, strict=True), values, strict=True))
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[row] for row in range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self[:], dtype)
+
+    def __repr__(self) -> str:
+        return repr(self[:]) if len(self) <= 100 else f"<{len(self)} x {len(self)} sepsets, found on access>"
+
+    def tolist(self) -> list[Any]:
+        return list(self[:].tolist())
+
+    def _entry(self, row: int, column: int) -> Any:
+        if (row, column) not in self._entries:
+            self._entries[row, column] = None if row == column else self._find(np.array(sorted([row, column])))
+        return self._entries[row, column]
+
+    def _find(self, variables: Array) -> list[tuple[int, ...]] | None:
+        """Per end, the union of its separators at the level of removal; the first end's only if it has any."""
+        problem, nodes = self._problem, self._problem.reduction.node[variables]
+        if problem.constraints.excludes(*variables) or nodes.min() < 0 or problem.backend.constraints.excludes(*nodes):
+            return [(), ()]
+        if nodes[0] == nodes[1] or nodes[1] in self._search.graph.of(nodes[0]):
+            return None
+        with closing(problem.backend.on_host()) as backend:
+            level, *members = sepset_members(backend, self._search, *nodes.tolist(), every=True)
+        first, second = (tuple(problem.reduction.searched[side].tolist()) for side in members)
+        return [first, second] if first or level == 0 else [second]
+
+
+class _LazyFisherZ(FisherZ):
+    """`cg.test`, which computes its correlation matrix only if someone uses it."""
+
+    def __init__(self, data: Array, **options: Any) -> None:
+        CIT_Base.__init__(self, data, **options)
+        self.check_cache_method_consistent("fisherz", NO_SPECIFIED_PARAMETERS_MSG)
+
+    @cached_property
+    def correlation_matrix(self) -> Array:
+        return np.corrcoef(self.data.T)
+
+
+def build_causal_graph(
+    data: Array,
+    problem: Problem,
+    search: Search,
+    marked: MarkedGraph,
+    ancestry: Ancestry,
+    definite: Definite | None,
+    options: dict[str, Any],
+) -> CausalGraph:
+    result, p, variables = CausalGraph(1), len(problem.names), problem.reduction.searched
+    graph = result.G
+    graph.nodes, graph.num_vars = [GraphNode(name) for name in problem.names.labels], p
+    graph.node_map = {node: i for i, node in enumerate(graph.nodes)}
+    graph.graph, graph.dpath = np.zeros((p, p), int), np.eye(p, dtype=int)
+
+    x, y = problem.reduction.restore(search.graph.to_sparse()).nonzero()
+    allowed = ~problem.constraints.excludes(x, y)
+    ends = zip(problem.reduction.node[y[allowed]].tolist(), problem.reduction.node[x[allowed]].tolist(), strict=True)
+    graph.graph[x[allowed], y[allowed]] = [ARROWHEAD if arrow in marked.heads else TAIL for arrow in ends]
+    lineage = [(node, ancestor) for node, ancestors in ancestry.ancestors.items() for ancestor in ancestors]
+    graph.dpath[tuple(variables[np.array(lineage, int).reshape(-1, 2).T])] = 1
+
+    result.sepset = Sepsets(problem, search)
+    result.set_ind_test(_LazyFisherZ(data, **options))
+    if definite:
+        result.definite_UC, result.definite_non_UC = (
+            [tuple(variables[list(triple)].tolist()) for triple in triples] for triples in definite
+        )
+    return result

@@ -1,0 +1,93 @@
+"""Judges each unshielded triple x - y - z by one of the collider rules."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pc_gpu import fisher
+from pc_gpu.arrays import Array
+from pc_gpu.backends.base import Backend
+from pc_gpu.config import MARGIN_TIE, MAX_EXHAUSTIVE_DEGREE
+from pc_gpu.evidence import all_subsets, set_size_limit, small_subsets
+from pc_gpu.names import Names
+from pc_gpu.sepsets import evidence_among_neighbours, recorded_evidence
+from pc_gpu.skeleton import Search
+
+RULES = ("margin", "sepset", "conservative", "majority")
+VERDICTS = ("noncollider", "collider", "ambiguous")
+NONCOLLIDER, COLLIDER, AMBIGUOUS = range(3)
+
+
+class Triples(NamedTuple):
+    slots: Array  # of y -> x and y -> z
+    verdict: Array
+    margin: Array  # the least statistic among sets with y, minus the least among sets without; NaN if untested
+    in_sepset: Array
+    separating: Array  # how many of the tested subsets separate: without y, and with it
+
+
+def check_rule(rule: str) -> None:
+    if not isinstance(rule, str) or rule not in RULES:
+        raise ValueError(f"colliders must be one of {', '.join(map(repr, RULES))}; got {rule!r}")
+
+
+def margin_tie(backend: Backend) -> float:
+    return max(MARGIN_TIE, backend.tie)
+
+
+def require_low_degrees(degrees: Array, ends: Array, variables: Array, names: Names, rule: str, advice: str) -> None:
+    """Refuse before any of 2^degree subsets is tested."""
+    hubs = np.unique(ends[degrees[ends] > MAX_EXHAUSTIVE_DEGREE])
+    if len(hubs):
+        raise ValueError(
+            f"{rule} tests every subset of a variable's neighbours, so it takes at most {MAX_EXHAUSTIVE_DEGREE} of "
+            f"them, and these have up to {degrees[hubs].max()}: {names.describe(variables[hubs])}. {advice}"
+        )
+
+
+def judge_triples(backend: Backend, search: Search, rule: str, variables: Array, names: Names) -> Triples:
+    """`variables` and `names` say which variable each node is, for messages."""
+    graph, knowledge = search.graph, backend.constraints
+    slots = graph.unshielded_triples()
+    x, z, y = graph.indices[slots[:, 0]], graph.indices[slots[:, 1]], graph.owners[slots[:, 0]]
+    excluded = knowledge.excludes(x, z)
+    forced = ~knowledge.allows(y, x) & ~knowledge.allows(y, z)
+    left_open = knowledge.allows(x, y) & knowledge.allows(z, y) & ~forced
+    # Where knowledge leaves nothing to find out about an excluded pair, the verdict is the knowledge's.
+    verdict = np.where(forced, COLLIDER, NONCOLLIDER).astype(np.int8)
+    triples = Triples(slots, verdict, np.full(len(x), np.nan), np.zeros(len(x), bool), np.zeros((len(x), 2), np.int64))
+    tested = np.flatnonzero(~excluded | left_open)
+    if not len(tested):
+        return triples
+    x, z, y, excluded = x[tested], z[tested], y[tested], excluded[tested]
+
+    exhaustive, max_size = rule in ("conservative", "majority"), set_size_limit(backend, search)
+    if exhaustive:
+        advice = 'Use colliders="margin", or a smaller alpha'
+        require_low_degrees(graph.degrees, np.append(x, z), variables, names, f'colliders="{rule}"', advice)
+    subsets = (all_subsets if exhaustive else small_subsets)(backend, graph, x, z, y, max_size)
+    sepset, in_sepset = np.empty(len(x)), np.empty(len(x), bool)
+    sepset[~excluded], in_sepset[~excluded] = recorded_evidence(
+        backend, search, x[~excluded], z[~excluded], y[~excluded]
+    )
+    if excluded.any():
+        unrecorded = x[excluded], z[excluded], y[excluded]
+        sepset[excluded], in_sepset[excluded] = evidence_among_neighbours(backend, graph, *unrecorded, max_size)
+    without_y, with_y = subsets.statistic.T
+    margin = np.where(in_sepset, np.minimum(with_y, sepset) - without_y, with_y - np.minimum(without_y, sepset))
+
+    n_without, n_with = subsets.separating.T
+    no_sepset = excluded & (sepset == fisher.NO_EVIDENCE)
+    is_collider, is_ambiguous = {
+        "margin": (margin > margin_tie(backend), no_sepset),
+        "sepset": (~in_sepset, no_sepset),
+        "conservative": (n_with == 0, (n_with == 0) == (n_without == 0)),
+        "majority": (n_with < n_without, n_with == n_without),
+    }[rule]
+    triples.verdict[tested] = np.where(is_ambiguous, AMBIGUOUS, np.where(is_collider, COLLIDER, NONCOLLIDER))
+    triples.margin[tested], triples.in_sepset[tested], triples.separating[tested] = (
+        margin,
+        in_sepset,
+        subsets.separating,
+    )
+    return triples
