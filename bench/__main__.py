@@ -10,7 +10,7 @@ import numpy as np
 
 from bench import problems, report
 from bench.measure import measure_all, start_up_seconds
-from bench.tools import PEERS, TOOLS, installed_tools
+from bench.tools import OURS, TOOLS, installed_tools
 from pc_gpu.backends.cpu.workers import thread_count
 
 PARTS = ("sets", "curves", "start")
@@ -24,7 +24,7 @@ def read_options() -> argparse.Namespace:
     parser.add_argument("--out", type=Path, default=Path("bench-results"))
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--tools", nargs="+", choices=list(TOOLS), help="default: all that are installed")
-    parser.add_argument("--time-limit", type=float, default=30, help="seconds for each peer on each set (default: 30)")
+    parser.add_argument("--time-limit", type=float, default=240, help="the most seconds that a peer gets on a set")
     parser.add_argument("--seed", type=int, default=secrets.randbits(32), help="default: a fresh one")
     return parser.parse_args()
 
@@ -52,7 +52,7 @@ def main() -> None:
             save()
         report.plot_sets(results).savefig(options.out / "sets.png", dpi=110)
     if "curves" in options.parts:
-        fast = [tool for tool in tools if tool not in PEERS]
+        fast = [tool for tool in tools if tool in (*OURS, "np.corrcoef")]
         curves = results["curves"] = {}
         for axis, values in problems.CURVES.items():
             curves[axis] = [(v, run(f"{axis} {v}", fast, problems.expression(rng, **{axis: v}))) for v in values]

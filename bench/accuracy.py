@@ -1,11 +1,16 @@
-"""`python -m bench.accuracy`: how close our arrows and causal-learn's come to the truth on simulated networks."""
+"""`python -m bench.accuracy [FOLDER]`: how close each rule comes to the truth, on simulations and on known networks."""
 
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import pc_gpu
 from pc_gpu.arrays import Array
+from pc_gpu.colliders import RULES
 
 SETTINGS = ((100, 3), (500, 3), (2000, 4))  # samples, mean degree
 VARIABLES, SEEDS, ALPHA = 40, range(12), 0.01
@@ -27,30 +32,65 @@ def distance(adjacency: Array, dag: Any) -> int:
     return int(np.triu(differs | differs.T).sum())
 
 
-def causal_learn(data: Array) -> Array:
+def causal_learn(data: Array, truth: Array) -> Array:
     from causallearn.search.ConstraintBased.PC import pc
 
     return pc(data, ALPHA, show_progress=False).G.graph == -1
 
 
-def score_setting(n: int, degree: float) -> Array:
-    """Rows: pc-gpu and causal-learn. Columns: mean distance, and mean share of arrows that are in the true DAG."""
-    scores = np.zeros((2, 2))
+def ours(data: Array, truth: Array, rule: str = "margin", regulators: bool = False) -> Array:
+    """The regulator list is as good as one can be: exactly the variables with children."""
+    knowledge = pc_gpu.Knowledge(regulators=np.flatnonzero(truth.any(axis=1))) if regulators else None
+    return pc_gpu.pc(data, ALPHA, colliders=rule, knowledge=knowledge).adjacency.toarray()
+
+
+Method = Callable[[Array, Array], Array]
+METHODS: dict[str, Method] = {
+    **{rule: partial(ours, rule=rule) for rule in RULES},
+    "margin, with regulators": partial(ours, regulators=True),
+}
+
+
+def score(method: Method, n: int, degree: float) -> Array:
+    """The mean distance, and the mean share of arrows that are in the true DAG, over the graphs that have any."""
+    scores = []
     for seed in SEEDS:
         data, dag = draw(n, degree, seed)
-        for row, adjacency in enumerate([pc_gpu.pc(data, ALPHA).adjacency.toarray(), causal_learn(data)]):
-            scores[row] += distance(adjacency, dag), dag[adjacency & ~adjacency.T].mean()
-    return scores / len(SEEDS)
+        adjacency = method(data, dag)
+        right = dag[adjacency & ~adjacency.T]
+        scores.append((distance(adjacency, dag), right.mean() if len(right) else np.nan))
+    return np.nanmean(scores, axis=0)
 
 
-def main() -> None:
-    print(
-        "| Samples, degree | pc-gpu: distance | precision | causal-learn: distance | precision |\n|---|---|---|---|---|"
-    )
-    rows = {f"{n:,}, {degree}": score_setting(n, degree) for n, degree in SETTINGS}
-    for label, scores in {**rows, "Mean": np.mean(list(rows.values()), axis=0)}.items():
-        print(f"| {label} |", *(f"{errors:.1f} | {precision:.2f} |" for errors, precision in scores))
+def print_simulations() -> None:
+    print("| Method |", *(f"n = {n:,}, degree {degree} |" for n, degree in SETTINGS), "Mean |")
+    print("|---" * (len(SETTINGS) + 2) + "|")
+    for name, method in {**METHODS, "causal-learn's default": causal_learn}.items():
+        scores = [score(method, *setting) for setting in SETTINGS]
+        print(
+            f"| {name} |", *(f"{errors:.1f} / {precision:.2f} |" for errors, precision in [*scores, np.mean(scores, 0)])
+        )
+
+
+def print_known_networks(folder: Path) -> None:
+    """Each .npz file that has `truth`, rows of cause and effect, beside its data X."""
+    print("\n| Set (known edges) | Method | Edges | of them known | Arrows on known edges | of them the right way |")
+    print("|---" * 6 + "|")
+    for file in sorted(folder.glob("*.npz")):
+        if "truth" not in (arrays := np.load(file)):
+            continue
+        truth = np.zeros((arrays["X"].shape[1],) * 2, bool)
+        truth[tuple(arrays["truth"].T)] = True
+        np.fill_diagonal(truth, False)
+        known = truth | truth.T
+        for name, method in METHODS.items():
+            adjacency = method(arrays["X"], truth)
+            edges, arrows = np.triu(adjacency | adjacency.T), adjacency & ~adjacency.T
+            counts = (f"{found.sum():,} |" for found in (edges, edges & known, arrows & known, arrows & truth))
+            print(f"| {file.stem} ({known.sum() // 2:,}) | {name} |", *counts)
 
 
 if __name__ == "__main__":
-    main()
+    print_simulations()
+    for given in sys.argv[1:]:
+        print_known_networks(Path(given))

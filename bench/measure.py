@@ -11,21 +11,27 @@ from typing import Any
 
 import numpy as np
 
+from bench.targets import CPU_LEAD, PEER_VARIABLES
 from bench.tools import PEERS
 from bench.worker import timed
 from pc_gpu.arrays import Array
 
 ROOT = Path(__file__).parents[1]
+LEAST_TIME_LIMIT = 20
 Report = dict[str, Any]
 
 
 def measure_all(tools: list[str], data: Array, time_limit: float, threads: int | None = None) -> dict[str, Report]:
     """A report per tool. `differing` counts the edges on which it disagrees with the first tool."""
-    reports, reference, depth = {}, None, 1
+    reports: dict[str, Report] = {}
+    reference, depth = None, 1
     with tempfile.TemporaryDirectory() as folder:
         np.save(Path(folder, "data.npy"), data)
         for tool in tools:
-            report = reports[tool] = _measure(tool, Path(folder), depth, time_limit if tool in PEERS else None, threads)
+            ours = reports.get("pc-gpu cpu", {}).get("seconds", time_limit) if data.shape[1] >= PEER_VARIABLES else 0
+            # Long enough to tell whether the target is met.
+            limit = min(time_limit, max(LEAST_TIME_LIMIT, round(1.25 * CPU_LEAD * ours))) if tool in PEERS else None
+            report = reports[tool] = _measure(tool, Path(folder), depth, limit, threads)
             depth = max(depth, len(report.get("levels", [])) - 1)
             if "edges" in report:
                 edges = set(map(tuple, report["edges"]))

@@ -15,7 +15,9 @@ from bench.targets import judge
 from bench.tools import OURS, TOOLS, has_gpu
 from pc_gpu.backends.cpu.workers import thread_count
 
-COLOURS = dict(zip(TOOLS, ("#0072b2", "#009e73", "#000000", "#d55e00", "#cc79a7", "#e69f00", "#56b4e9"), strict=True))
+COLOURS = dict(
+    zip(TOOLS, ("#0072b2", "#009e73", "#999999", "#000000", "#d55e00", "#cc79a7", "#e69f00", "#56b4e9"), strict=True)
+)
 
 
 def describe_machine() -> dict[str, str]:

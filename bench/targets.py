@@ -14,6 +14,7 @@ H100_SECONDS = {
     "all_leukemia": 0.25,
     "zeisel300": 1,
 }
+CPU_LEAD, PEER_VARIABLES = 200, 500
 CPU_PEERS = ("pcalg", "andrey-core", "causal-learn")
 
 
@@ -55,8 +56,8 @@ def judge(results: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
         first, bare, _ = results["start"].values()
         yield at_most("new process / bare imports", first / bare, 2, "x")
     for name, measured in sets.items():
-        if measured["variables"] >= 500:
-            yield from lead(name, "pc-gpu cpu", CPU_PEERS, 200)
+        if measured["variables"] >= PEER_VARIABLES:
+            yield from lead(name, "pc-gpu cpu", CPU_PEERS, CPU_LEAD)
         if name in H100_SECONDS and (ours := seconds(name, "pc-gpu cuda")):
             yield at_most(f"{name} on an H100", 1000 * ours, 1000 * H100_SECONDS[name], " ms")
             yield from lead(name, "pc-gpu cuda", ("gpucsl",), 10)

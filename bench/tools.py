@@ -37,6 +37,12 @@ def _pc_gpu(backend: str) -> Callable[[Array, int], Call]:
     return prepare
 
 
+def _drop_in(data: Array, depth: int) -> Call:
+    from pc_gpu.causallearn import pc
+
+    return lambda: Outcome(pc(data, ALPHA, show_progress=False, backend="cpu").G.graph)
+
+
 def _corrcoef(data: Array, depth: int) -> Call:
     def call() -> Outcome:
         np.corrcoef(data, rowvar=False)
@@ -91,7 +97,7 @@ def _pcalg(data: Array, depth: int) -> Call:
 
 OURS = {"pc-gpu cpu": _pc_gpu("cpu"), "pc-gpu cuda": _pc_gpu("cuda")}
 PEERS = {"pcalg": _pcalg, "andrey-core": _andrey, "causal-learn": _causal_learn, "gpucsl": _gpucsl}
-TOOLS = {**OURS, "np.corrcoef": _corrcoef, **PEERS}
+TOOLS = {**OURS, "drop-in cpu": _drop_in, "np.corrcoef": _corrcoef, **PEERS}
 
 
 def has_gpu() -> bool:
@@ -111,6 +117,7 @@ def installed_tools() -> list[str]:
         "pc-gpu cuda": gpu,
         "pcalg": shutil.which("Rscript") and subprocess.run(probe, capture_output=True).returncode == 0,
         "andrey-core": find_spec("andrey"),
+        "drop-in cpu": find_spec("causallearn"),
         "causal-learn": find_spec("causallearn"),
         "gpucsl": gpu and find_spec("gpucsl"),
     }

@@ -131,7 +131,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK) thin_rows(
 }
 
 // A warp per pair: the least |r(x, y | k)| within `limit` over the candidates k of either end.
-extern "C" __global__ void __launch_bounds__(BLOCK) best_single(
+extern "C" __global__ void __launch_bounds__(BLOCK, 4) best_single(
     const double* __restrict__ matrix, int64 p, int64 n_regulators, int64 n_words, const int* rows,
     const unsigned* parents, const unsigned* pairs, double tau0, const int* xs, const int* ys, int64 n_pairs,
     double limit, double* best) {

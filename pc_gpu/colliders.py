@@ -52,11 +52,11 @@ def judge_triples(backend: Backend, search: Search, rule: str, variables: Array,
     x, z, y = graph.indices[slots[:, 0]], graph.indices[slots[:, 1]], graph.owners[slots[:, 0]]
     excluded = knowledge.excludes(x, z)
     forced = ~knowledge.allows(y, x) & ~knowledge.allows(y, z)
-    left_open = knowledge.allows(x, y) & knowledge.allows(z, y) & ~forced
-    # Where knowledge leaves nothing to find out about an excluded pair, the verdict is the knowledge's.
+    possible = knowledge.allows(x, y) & knowledge.allows(z, y)
+    # Knowledge alone decides where it forces a collider, or rules one out for a pair that no test separated.
     verdict = np.where(forced, COLLIDER, NONCOLLIDER).astype(np.int8)
     triples = Triples(slots, verdict, np.full(len(x), np.nan), np.zeros(len(x), bool), np.zeros((len(x), 2), np.int64))
-    tested = np.flatnonzero(~excluded | left_open)
+    tested = np.flatnonzero(~forced & (possible | ~excluded))
     if not len(tested):
         return triples
     x, z, y, excluded = x[tested], z[tested], y[tested], excluded[tested]

@@ -81,11 +81,12 @@ class NaivePC:
 
     def _judge(self, x, y, z):
         """The verdict and the margin."""
+        if not self.allowed[y, x] and not self.allowed[y, z]:
+            return "collider", np.nan
         sepset = self.sepsets.get((x, z))
         if sepset is None:
-            forced = not self.allowed[y, x] and not self.allowed[y, z]
-            if forced or not (self.allowed[x, y] and self.allowed[z, y]):
-                return "collider" if forced else "noncollider", np.nan
+            if not (self.allowed[x, y] and self.allowed[z, y]):
+                return "noncollider", np.nan
             sizes = range(min(self.max_size, len(self.matrix)) + 1)
             sepset = next(filter(None, (self._best_set(x, z, self.neighbours, size) for size in sizes)), None)
         sets = self.sets_for(x, z, [y])

@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import wishart
 
 import pc_gpu
-from bench.accuracy import SETTINGS, distance, score_setting
+from bench.accuracy import SETTINGS, causal_learn, distance, ours, score
 from tests.problems import exact_correlations, random_dag
 
 
@@ -23,8 +23,8 @@ def test_the_true_cpdag_is_recovered_as_samples_grow():
 
 def test_arrows_beat_those_of_causal_learn():
     pytest.importorskip("causallearn")
-    ours, theirs = np.mean([score_setting(*setting) for setting in SETTINGS], axis=0)
-    assert ours[0] <= 0.75 * theirs[0] and ours[1] >= 0.85
+    mine, theirs = (np.mean([score(method, *setting) for setting in SETTINGS], 0) for method in (ours, causal_learn))
+    assert mine[0] <= 0.75 * theirs[0] and mine[1] >= 0.85
 
 
 def test_simulation_is_seeded_and_follows_its_dag():

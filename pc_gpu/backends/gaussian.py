@@ -9,7 +9,7 @@ from pc_gpu.arrays import Array, expand_runs, offsets_of, to_host
 from pc_gpu.backends.base import Backend, BestSets, MarginalLevel, Tally, Verdicts
 from pc_gpu.backends.cpu.device import CpuDevice
 from pc_gpu.backends.device import Device, SetSearch, subset_counts
-from pc_gpu.config import BOUND_SLACK, CORRELATION_TIE
+from pc_gpu.config import BOUND_SLACK, CORRELATION_TIE, EVIDENCE_SET_SIZE
 from pc_gpu.constraints import Constraints
 from pc_gpu.correlations import Correlations
 from pc_gpu.graph.neighbours import Candidates, Neighbours
@@ -165,7 +165,7 @@ class GaussianBackend(Backend):
     def tally_subsets(self, pools: Array, jobs: Array, max_size: int) -> Tally:
         taus = np.array([self._threshold(size) for size in range(max_size + 1)])
         n_fixed = np.zeros(len(jobs), np.int64)
-        if subset_counts(np.array(pools.shape[1]), min(max_size, pools.shape[1] // 2)) > 1 << CANDIDATES_PER_TASK - 1:
+        if max_size > EVIDENCE_SET_SIZE:
             n_fixed = np.maximum((pools >= 0).sum(axis=1)[jobs[:, :2]].max(axis=1) - CANDIDATES_PER_TASK, 0)
         starts, shape = offsets_of(1 << n_fixed), (len(jobs), 2)
         tally = Tally(np.full(shape, fisher.NO_EVIDENCE), np.full(shape, np.nan), np.zeros(shape, np.int64))

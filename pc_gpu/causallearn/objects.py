@@ -70,7 +70,7 @@ class Sepsets:
         if nodes[0] == nodes[1] or nodes[1] in self._search.graph.of(nodes[0]):
             return None
         with closing(problem.backend.on_host()) as backend:
-            level, *members = sepset_members(backend, self._search, *nodes.tolist(), every=True)
+            level, *members = sepset_members(backend, self._search, nodes[0], nodes[1], every=True)
         first, second = (tuple(problem.reduction.searched[side].tolist()) for side in members)
         return [first, second] if first or level == 0 else [second]
 

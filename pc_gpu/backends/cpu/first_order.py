@@ -155,7 +155,7 @@ def thin_rows(
     open_words: Array,
     queue: Array,
 ) -> int:
-    """For each regulator x, leave in alive[x] one bit for each y > x that survives level 1, and their number in counts[x]."""
+    """For each regulator x: set a bit of alive[x] for each y > x that survives level 1, and count them."""
     tests = 0
     while True:
         x = claim(queue)
