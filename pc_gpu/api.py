@@ -50,7 +50,7 @@ def pc(
     ):
         tests, triples, arrows = problem.backend, None, None
         search = find_skeleton(tests, max_level, bar)
-        if can_orient(search):
+        if can_orient(search, tests.constraints):
             bar.stage("collider evidence")
             triples = judge_triples(tests, search, colliders, problem.reduction.searched, problem.names)
             bar.stage("arrows")

@@ -8,7 +8,9 @@ from pc_gpu import fisher
 from pc_gpu.arrays import Array
 from pc_gpu.backends.base import Backend
 from pc_gpu.config import MARGIN_TIE, MAX_EXHAUSTIVE_DEGREE
+from pc_gpu.constraints import Constraints
 from pc_gpu.evidence import all_subsets, set_size_limit, small_subsets
+from pc_gpu.graph.neighbours import Neighbours
 from pc_gpu.names import Names
 from pc_gpu.sepsets import evidence_among_neighbours, recorded_evidence
 from pc_gpu.skeleton import Search
@@ -45,17 +47,30 @@ def require_low_degrees(degrees: Array, ends: Array, variables: Array, names: Na
         )
 
 
+def _untested(slots: Array) -> Triples:
+    count = len(slots)
+    evidence = np.full(count, np.nan), np.zeros(count, bool), np.zeros((count, 2), np.int64)
+    return Triples(slots, np.full(count, NONCOLLIDER, np.int8), *evidence)
+
+
+def with_target_pairs(triples: Triples, graph: Neighbours, knowledge: Constraints) -> Triples:
+    """Add the triples that `judge_triples` leaves out."""
+    rest = _untested(graph.unshielded_triples(lowest=knowledge.leading_regulators))
+    return Triples(*map(np.concatenate, zip(triples, rest, strict=True)))
+
+
 def judge_triples(backend: Backend, search: Search, rule: str, variables: Array, names: Names) -> Triples:
     """`variables` and `names` say which variable each node is, for messages."""
     graph, knowledge = search.graph, backend.constraints
-    slots = graph.unshielded_triples()
+    # Two targets of one regulator can be no collider, and a short regulator list makes millions of such triples.
+    slots = graph.unshielded_triples(below=knowledge.leading_regulators)
     x, z, y = graph.indices[slots[:, 0]], graph.indices[slots[:, 1]], graph.owners[slots[:, 0]]
     excluded = knowledge.excludes(x, z)
     forced = ~knowledge.allows(y, x) & ~knowledge.allows(y, z)
     possible = knowledge.allows(x, y) & knowledge.allows(z, y)
     # Knowledge alone decides where it forces a collider, or rules one out for a pair that no test separated.
-    verdict = np.where(forced, COLLIDER, NONCOLLIDER).astype(np.int8)
-    triples = Triples(slots, verdict, np.full(len(x), np.nan), np.zeros(len(x), bool), np.zeros((len(x), 2), np.int64))
+    triples = _untested(slots)
+    triples.verdict[forced] = COLLIDER
     tested = np.flatnonzero(~forced & (possible | ~excluded))
     if not len(tested):
         return triples

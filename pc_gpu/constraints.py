@@ -33,6 +33,11 @@ class Constraints(NamedTuple):
     def is_empty(self) -> bool:
         return not len(self.barred) and bool(self.regulator.all() and (self.tier == NO_TIER).all())
 
+    @property
+    def leading_regulators(self) -> int:
+        """No node from this one on is a regulator."""
+        return len(self.regulator) - int(self.regulator[::-1].argmax()) if self.regulator.any() else 0
+
     def _roles_allow(self, tail: Array, head: Array) -> Array:
         return self.regulator[tail] & ((self.tier[tail] <= self.tier[head]) | (self.tier[head] == NO_TIER))
 
@@ -60,13 +65,24 @@ class Constraints(NamedTuple):
         flags[required] = flags[graph.mirror[required]] = False
         return flags
 
-    def select(self, nodes: Array) -> "Constraints":
-        """The constraints among `nodes`, numbered in that order."""
-        renumbered = np.full(len(self.tier), -1)
-        renumbered[nodes] = np.arange(len(nodes))
-        barred = renumbered[np.column_stack(np.divmod(self.barred, len(self.tier)))]
-        barred, required = (pairs[(pairs >= 0).all(axis=1)] for pairs in (barred, renumbered[self.required]))
-        return Constraints(self.regulator[nodes], self.tier[nodes], np.sort(barred @ [len(nodes), 1]), required)
+    def merge(self, node: Array, n_nodes: int) -> "Constraints":
+        """The constraints on nodes that stand for groups of variables; `node` is -1 for a variable in none.
+
+        A group may do whatever one of its members may, so the members must be held to their own knowledge afterwards.
+        """
+        members = np.flatnonzero(node >= 0)
+        sizes, regulator = np.bincount(node[members], minlength=n_nodes), np.zeros(n_nodes, bool)
+        regulator[node[members[self.regulator[members]]]] = True
+        tier = np.full(n_nodes, NO_TIER)
+        tier[node[members]] = self.tier[members]
+        tier[node[members[tier[node[members]] != self.tier[members]]]] = NO_TIER
+        barred, required = (
+            pairs[(pairs >= 0).all(axis=1)]
+            for pairs in (node[np.column_stack(np.divmod(self.barred, len(node)))], node[self.required])
+        )
+        keys, counts = np.unique(barred @ [n_nodes, 1], return_counts=True)
+        for_all = counts == sizes[keys // max(n_nodes, 1)] * sizes[keys % max(n_nodes, 1)]
+        return Constraints(regulator, tier, keys[for_all], required[(sizes[required] == 1).all(axis=1)])
 
     def permissions(self) -> Permissions:
         p, everyone = len(self.tier), np.arange(len(self.tier))

@@ -89,8 +89,10 @@ def _standardise(values: DeviceArray, names: Names, xp: Any) -> tuple[DeviceArra
 
 
 def _scale_covariance(values: DeviceArray, names: Names, xp: Any) -> tuple[DeviceArray, Array]:
-    _require_finite(to_host(xp.isfinite(values).all(axis=0)), names)
     variances = to_host(values.diagonal()).astype(np.float64)
+    # One bad variable spoils an entry of every column, so the diagonal names the culprits best.
+    _require_finite(np.isfinite(variances), names)
+    _require_finite(to_host(xp.isfinite(values).all(axis=0)), names)
     if (variances < 0).any():
         negative = names.describe(np.flatnonzero(variances < 0))
         raise ValueError(f"the matrix is not a covariance: it has a negative variance for {negative}")

@@ -9,7 +9,6 @@ from scipy import sparse
 
 from pc_gpu.arrays import Array, to_host
 from pc_gpu.config import DUPLICATE_GAP
-from pc_gpu.constraints import Constraints
 from pc_gpu.correlations import ENTRIES_PER_STEP, Correlations
 from pc_gpu.jit import kernel
 
@@ -50,25 +49,23 @@ class Reduction(NamedTuple):
         return sparse.csr_array((full.data[apart], (full.row[apart], full.col[apart])), full.shape)
 
 
-def find_reduction(correlations: Correlations, constant: Array, constraints: Constraints, xp: Any) -> Reduction:
+def find_reduction(correlations: Correlations, constant: Array, regulator: Array, xp: Any) -> Reduction:
     p = correlations.n_variables
     stand_in, sign = np.arange(p), np.ones(p)
     suspects, merit = (_suspects_in_matrix if correlations.is_matrix else _suspects_in_rows)(correlations.table, xp)
     suspects = np.flatnonzero(suspects & ~constant)
-    waiting = suspects
-    if len(suspects):
-        # Of twins, the one that may have most children is searched; then its values decide, never its place.
-        waiting = suspects[np.lexsort([-merit(suspects), constraints.tier[suspects], ~constraints.regulator[suspects]])]
-    block = to_host(correlations.block(waiting, waiting)) if len(waiting) else np.empty((0, 0))
-    linked, grouped = np.abs(block) >= 1 - DUPLICATE_GAP, np.zeros(len(waiting), bool)
-    for leader in range(len(waiting)):
-        frontier = [] if grouped[leader] else [leader]
-        while len(frontier):
-            grouped[frontier] = True
-            stand_in[waiting[frontier]], sign[waiting[frontier]] = waiting[leader], np.sign(block[leader, frontier])
-            frontier = np.flatnonzero(linked[frontier].any(axis=0) & ~grouped).tolist()
+    # Twins differ a little, so the one that is searched is chosen by its values and not by its place.
+    waiting = suspects[np.argsort(-merit(suspects), kind="stable")] if len(suspects) else suspects
+    while len(waiting):
+        leader, frontier, waiting = waiting[0], waiting[:1], waiting[1:]
+        while len(frontier) and len(waiting):
+            member, frontier = frontier[:1], frontier[1:]
+            row = to_host(correlations.block(member, waiting))[0]
+            linked = np.abs(row) >= 1 - DUPLICATE_GAP
+            stand_in[waiting[linked]], sign[waiting[linked]] = leader, sign[member] * np.sign(row[linked])
+            frontier, waiting = np.append(frontier, waiting[linked]), waiting[~linked]
     searched = np.flatnonzero((stand_in == np.arange(p)) & ~constant)
-    searched = searched[np.argsort(~constraints.regulator[searched], kind="stable")]
+    searched = searched[np.argsort(np.bincount(stand_in, regulator, p)[searched] == 0, kind="stable")]
     node = np.full(p, -1)
     node[searched] = np.arange(len(searched))
     return Reduction(searched, node[stand_in], sign)

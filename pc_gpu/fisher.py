@@ -27,6 +27,11 @@ def threshold(critical: float, n_samples: int, set_size: int) -> float:
     return math.tanh(critical / math.sqrt(n_samples - set_size - 3))
 
 
+def possible(correlation: Array) -> Array:
+    """NaN beyond 1, where an indefinite matrix leaves one end a negative variance given the other."""
+    return np.where(np.abs(correlation) > 1 + 1e-6, np.nan, np.clip(correlation, -1, 1))
+
+
 def statistic(correlation: Array, n_samples: int, set_size: int | Array) -> Array:
     """|Fisher statistic|, or NO_EVIDENCE where the correlation is NaN."""
     transformed = np.arctanh(np.minimum(np.abs(correlation), _BELOW_ONE))

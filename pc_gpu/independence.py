@@ -53,7 +53,7 @@ def ci_test(data: Any, x: Any, y: Any, sets: Any = None, *, backend: str = "auto
         correlations, constant = read_correlations(dataset, device.xp)
         if wants_matrix and not correlations.is_matrix:
             correlations = correlations._replace(table=device.gram(correlations.table), is_matrix=True)
-        r = np.clip(device.partial_correlations(correlations, x, y, sets), -1, 1)
+        r = fisher.possible(device.partial_correlations(correlations, x, y, sets))
     if constant.any():
         r[constant[x] | constant[y] | np.append(constant, False)[sets].any(axis=1)] = np.nan
     return TestResults(r, fisher.p_value(fisher.statistic(r, dataset.n_samples, sizes)))
@@ -61,7 +61,7 @@ def ci_test(data: Any, x: Any, y: Any, sets: Any = None, *, backend: str = "auto
 
 def _read_tests(x: Any, y: Any, sets: Any, names: Names) -> tuple[Array, Array, Array]:
     x, y, sets = _indices(x, names), _indices(y, names), _padded([[]] if sets is None else sets, names)
-    if x.ndim > 1 or y.ndim > 1 or len({x.size, y.size, len(sets)} - {1}) > 1:
+    if x.ndim > 1 or y.ndim > 1 or len({x.size, y.size, len(sets)} - {1}) > 1 or (x.size and y.size and not len(sets)):
         raise ValueError(f"x, y and sets need one entry per test; got shapes {x.shape}, {y.shape} and {len(sets)} sets")
     (count,) = np.broadcast_shapes(x.shape, y.shape, (len(sets),))
     x, y = np.broadcast_to(x, count).astype(np.int32), np.broadcast_to(y, count).astype(np.int32)

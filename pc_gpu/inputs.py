@@ -56,7 +56,12 @@ def _array_values(given: Any) -> DeviceArray:
         given = given.toarray()
     elif isinstance(given, np.ma.MaskedArray) and given.dtype.kind in "biuf":
         given = np.ma.filled(given.astype(np.float64), np.nan)
-    values = given if is_on_gpu(given) else np.asarray(given)
+    try:
+        values = given if is_on_gpu(given) else np.asarray(given)
+    except ValueError:
+        raise ValueError(
+            f"the data must be a table of samples x variables; this {type(given).__name__} is not"
+        ) from None
     if values.ndim != 2:
         found = f"{values.ndim} dimension(s)" if values.ndim else f"a {type(given).__name__}"
         raise ValueError(f"the data must be a table of samples x variables; got {found}")

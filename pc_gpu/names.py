@@ -43,6 +43,8 @@ class Names:
 
     def index(self, key: Hashable) -> int:
         """By name or by position. Where the names are integers, such as Entrez ids, an integer is a name."""
+        if isinstance(key, (bool, np.bool_)):
+            raise TypeError("variables are given by name or index, not by True and False; use np.flatnonzero on a mask")
         if isinstance(key, Integral) and not self._has_integers:
             if not 0 <= int(key) < self._count:
                 raise IndexError(f"variables are numbered 0 to {self._count - 1}; got {key}")

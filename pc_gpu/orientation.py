@@ -12,8 +12,8 @@ from pc_gpu.graph.neighbours import Neighbours
 from pc_gpu.skeleton import Search
 
 
-def can_orient(search: Search) -> bool:
-    return search.complete or search.graph.count_triples() <= MAX_TRIPLES
+def can_orient(search: Search, constraints: Constraints) -> bool:
+    return search.complete or search.graph.count_triples(constraints.leading_regulators) <= MAX_TRIPLES
 
 
 def orient(graph: Neighbours, triples: Triples, constraints: Constraints, tie: float) -> Arrows:

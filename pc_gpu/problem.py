@@ -60,17 +60,20 @@ def open_problem(
     dataset = read_dataset(data, names)
     constraints, n, p = constrain(dataset.names), dataset.n_samples, dataset.n_variables
     gains = is_on_gpu(dataset.values) or search_gains_from_gpu(p, n)
-    with closing(open_device(backend, gains, search_bytes(p, len(dataset.values)), progress)) as device:
+    with closing(open_device(backend, gains, search_bytes(p, 0 if dataset.is_covariance else n), progress)) as device:
         correlations, constant = read_correlations(dataset, device.xp)
-        reduction = find_reduction(correlations, constant, constraints, device.xp)
+        reduction = find_reduction(correlations, constant, constraints.regulator, device.xp)
         _warn_of_degenerate_columns(reduction, dataset.names)
         searched = constraints
         if not reduction.is_identity:
-            correlations, searched = correlations.select(reduction.searched), constraints.select(reduction.searched)
+            correlations = correlations.select(reduction.searched)
+            searched = constraints.merge(reduction.node, len(reduction.searched))
         if not correlations.is_matrix and correlations.n_variables <= MATRIX_TO_DATA * n:
             correlations = correlations._replace(table=device.gram(correlations.table), is_matrix=True)
         with closing(GaussianBackend(correlations, n, searched, critical, device)) as tests:
             yield Problem(tests, reduction, constraints, dataset.names, float(alpha), n)
+            if not is_on_gpu(dataset.values):
+                tests.on_host()  # results that are kept must not fill the card
 
 
 def _warn_of_degenerate_columns(reduction: Reduction, names: Names) -> None:

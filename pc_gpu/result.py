@@ -11,7 +11,7 @@ from scipy import sparse
 
 from pc_gpu import fisher
 from pc_gpu.arrays import Array
-from pc_gpu.colliders import VERDICTS, Triples
+from pc_gpu.colliders import VERDICTS, Triples, with_target_pairs
 from pc_gpu.diagnostics import warn
 from pc_gpu.evidence import set_size_limit, small_subsets
 from pc_gpu.graph.arrows import Arrows
@@ -141,7 +141,8 @@ class Result:
 
         if self._triples is None:
             raise ValueError("this skeleton has too many triples to judge; raise max_level or lower alpha")
-        graph, triples, variables = self._search.graph, self._triples, self._reduction.searched
+        graph, variables = self._search.graph, self._reduction.searched
+        triples = with_target_pairs(self._triples, graph, self._problem.backend.constraints)
         ends = np.sort(variables[graph.indices[triples.slots]], axis=1)
         return pandas.DataFrame(
             {

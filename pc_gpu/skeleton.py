@@ -54,4 +54,4 @@ def find_skeleton(backend: Backend, max_level: int | None, progress: Progress) -
     if graph is None:
         progress.stage("neighbour lists")
         graph = Neighbours.from_edges(p, backend.marginal_edges())
-    return Search(graph, frozen, levels, complete, undefined)
+    return Search(graph, frozen, levels, complete, undefined or backend.met_undefined_early(graph))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from pc_gpu.graph.matrices import GraphLike, is_networkx
+from pc_gpu.graph.matrices import GraphLike, node_labels
 from pc_gpu.graph.separation import Separation
 
 
@@ -44,4 +44,4 @@ class Oracle(CustomTest):
     def __init__(self, dag: GraphLike) -> None:
         separation = Separation(dag)
         super().__init__(separation, separation.n_nodes)  # True and False serve as p-values of 1 and 0
-        self.names = list(dag) if is_networkx(dag) else None
+        self.names = node_labels(dag)

@@ -12,6 +12,7 @@ from pc_gpu.backends.cpu import screen, workers
 from pc_gpu.backends.cuda import device, runtime
 from pc_gpu.backends.cuda.runtime import Gpu
 from pc_gpu.backends.cuda.source import Shape
+from pc_gpu.graph import neighbours
 from tests.emulation.fake_cupy import emulated_gpu
 
 
@@ -50,6 +51,7 @@ def shrink_batches(monkeypatch):
     monkeypatch.setattr(correlations, "ENTRIES_PER_STEP", 2000)
     monkeypatch.setattr(gaussian, "CANDIDATES_PER_TASK", 3)
     monkeypatch.setattr(gaussian, "TASKS_PER_BATCH", 50)
+    monkeypatch.setattr(neighbours, "ITEMS_PER_CALL", 7)
     monkeypatch.setattr(screen, "TILE", 32)
     monkeypatch.setattr(workers, "INLINE_COST", 1)
     monkeypatch.setattr(workers, "thread_count", lambda: 3)

@@ -108,6 +108,7 @@ def test_sepsets_index_like_an_array():
         and sepsets.tolist() == [list(row) for row in sepsets] == whole.tolist()
     )
     assert sepsets[3][-1] == sepsets[3, 9] == whole[3, 9] and sepsets[2:4, 5].tolist() == whole[2:4, 5].tolist()
+    assert (sepsets == None).trace() == 10 and sepsets.T.size == 100  # noqa: E711
     sepsets[0, 1] = [(7,)]
     assert sepsets[0, 1] == [(7,)] and repr(sepsets).startswith("array(")
 
@@ -118,7 +119,7 @@ def test_sepsets_index_like_an_array():
         (DATA[:, :5], {"stable": False}),
         (DATA[:, :5] > 0, {"indep_test": "chisq"}),
         (DATA[:, :5], {"mvpc": True}),
-        (DATA[:5, :3] + 30 * DATA[:5, 4:5], {"alpha": 0.99}),
+        (DATA[:5, :4] + 30 * DATA[:5, 4:5], {"alpha": 0.99}),
     ],
 )
 def test_the_rest_is_handed_over(data, options):
@@ -153,3 +154,7 @@ def test_constant_and_duplicate_columns():
     np.testing.assert_array_equal(graph[:10, :10], plain)
     assert (np.delete(graph[10, :10], 3) == np.delete(plain[3], 3)).all() and graph[3, 10] == graph[10, 3] == -1
     assert not graph[11].any() and found.sepset[0, 11] == [(), ()] and found.sepset[3, 10] is None
+
+
+def test_a_depth_limit_on_wide_data_is_not_handed_over():
+    assert_same_as_causal_learn(factor_data(16, 8, seed=0, factors=1, noise=0.3), max_k=0)

@@ -103,7 +103,7 @@ def test_cupy_arrays_stay_on_the_device(cupy):
 
 
 @pytest.mark.gpu
-def test_results_do_not_hold_the_matrix_on_the_device(cupy):
+def test_results_from_host_data_hold_nothing_on_the_device(cupy):
     before = cupy.get_default_memory_pool().used_bytes()
     result = pc_gpu.pc(factor_data(2000, 20, seed=0), 0.01, backend="cuda")
-    assert cupy.get_default_memory_pool().used_bytes() - before < 2000 * 2000 and result.complete
+    assert cupy.get_default_memory_pool().used_bytes() - before < 2000 and result.complete

@@ -82,3 +82,17 @@ def test_an_indefinite_matrix_makes_tests_undefined(backend, seed):
 )
 def test_offsets_and_scales_do_not_matter(backend, scale, offset):
     assert (pc_gpu.pc(DATA * scale + offset, backend=backend).adjacency != pc_gpu.pc(DATA).adjacency).nnz == 0
+
+
+def test_undefined_tests_of_the_first_levels_are_reported(backend):
+    impossible = pc_gpu.Covariance([[1, 0.9, -0.9], [0.9, 1, 0.9], [-0.9, 0.9, 1]], 100)
+    assert pc_gpu.pc(impossible, backend=backend).undefined_tests
+    assert np.isnan(pc_gpu.ci_test(impossible, 0, 1, [[2]], backend=backend)).all()
+    assert not pc_gpu.pc(pc_gpu.Covariance(np.cov(DATA.T), 300), backend=backend).undefined_tests
+    assert pc_gpu.pc(pc_gpu.CustomTest(lambda *test: np.nan, 2)).undefined_tests
+
+
+def test_thousands_of_identical_columns():
+    with pytest.warns(pc_gpu.PCWarning, match="1,999 column"):
+        result = pc_gpu.pc(np.column_stack([WIDE[:, :5], np.repeat(WIDE[:, 5:6], 2000, axis=1)]))
+    assert result.adjacency[5:, 5:].nnz == 2000 * 1999

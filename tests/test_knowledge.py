@@ -160,6 +160,7 @@ def test_absent_regulators_get_one_warning():
         ({"gaps": np.array([[0, 6]])}, "numbered 0 to 5"),
         ({"gaps": [("a", "b", "c")]}, "pairs"),
         ({"gaps": ("ab", "cd")}, "must be a list"),
+        ({"regulators": [False, True] * 3}, "mask"),
         ({"regulators": "abc"}, "must be a list"),
         ({"tiers": ["a", "b"]}, "each tier must be a list"),
     ],
@@ -167,3 +168,15 @@ def test_absent_regulators_get_one_warning():
 def test_contradictions_are_refused(knowledge, message):
     with pytest.raises((ValueError, TypeError), match=message):
         pc_gpu.pc(DATA, knowledge=Knowledge(**knowledge))
+
+
+@pytest.mark.parametrize(
+    "knowledge", [{"gaps": [("a", "b")]}, {"forbidden": [("a", "b")]}, {"tiers": [["a"], ["b"], ["z"]]}]
+)
+def test_knowledge_about_one_twin_leaves_the_other_alone(knowledge):
+    data = DATA[["a"]].assign(z=DATA["a"], b=DATA["a"] + DATA["b"])
+    with pytest.warns(pc_gpu.PCWarning):
+        one, other = (
+            pc_gpu.pc(data[list(order)], knowledge=Knowledge(**knowledge)).to_networkx() for order in ("azb", "zab")
+        )
+    assert set(one.edges) == set(other.edges) and ("b", "z") in one.edges

@@ -109,10 +109,21 @@ def test_extension_is_a_member_of_the_class():
         (lambda: graph.dag_to_cpdag([[0, 1], [1, 0]]), "both ways"),
         (lambda: graph.dag_to_cpdag(np.zeros((2, 3))), "square"),
         (lambda: graph.reverse_covered_edge(nx.path_graph(3, nx.DiGraph), 1, 2), "not a covered edge"),
-        (lambda: graph.d_separated(np.zeros((3, 3)), 0, 3), "numbered 0 to 2"),
         (lambda: graph.d_separated(np.zeros((3, 3)), 0, 1, [1]), "must differ"),
     ],
 )
 def test_bad_graphs(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_networkx_nodes_go_by_label_and_not_by_insertion():
+    chain = nx.DiGraph([(1, 2), (0, 1)])
+    assert graph.markov_equivalent(chain, nx.path_graph(3, nx.DiGraph)) and graph.d_separated(chain, 0, 2, [1])
+    assert graph.covered_edges(chain) == [(0, 1)]
+    into_b, into_c = nx.DiGraph(["ab", "cb"]), nx.DiGraph(["ac", "bc"])
+    assert not graph.markov_equivalent(into_b, into_c) and graph.markov_equivalent(into_b, nx.DiGraph(["cb", "ab"]))
+    assert graph.d_separated(into_b, "a", "c") and not graph.d_separated(into_b, "a", "c", ["b"])
+    assert graph.reverse_covered_edge(nx.DiGraph(["ba"]), "b", "a").toarray().tolist() == [[0, 0], [1, 0]]
+    with pytest.raises(IndexError, match="0 to 2"):
+        graph.d_separated(chain, 0, 3)

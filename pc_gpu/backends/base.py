@@ -63,6 +63,10 @@ class Backend(ABC):
         """Which edges some `level` candidates of one end separate. Required edges are not tested."""
 
     @abstractmethod
+    def met_undefined_early(self, graph: Neighbours) -> bool:
+        """Whether an edge of the final graph had an undefined test at level 0 or 1."""
+
+    @abstractmethod
     def statistics(self, x: Array, y: Array, sets: Array | None = None) -> Array:
         """One test per row of `sets`; marginal tests without it."""
 

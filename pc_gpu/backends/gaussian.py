@@ -9,7 +9,7 @@ from pc_gpu.arrays import Array, expand_runs, offsets_of, to_host
 from pc_gpu.backends.base import Backend, BestSets, MarginalLevel, Tally, Verdicts
 from pc_gpu.backends.cpu.device import CpuDevice
 from pc_gpu.backends.device import Device, SetSearch, subset_counts
-from pc_gpu.config import BOUND_SLACK, CORRELATION_TIE, EVIDENCE_SET_SIZE
+from pc_gpu.config import BOUND_SLACK, CORRELATION_TIE, EVIDENCE_SET_SIZE, MAX_TRIPLES
 from pc_gpu.constraints import Constraints
 from pc_gpu.correlations import Correlations
 from pc_gpu.graph.neighbours import Candidates, Neighbours
@@ -156,11 +156,19 @@ class GaussianBackend(Backend):
         statistic = best if level == 1 else fisher.statistic(best, self._n_samples, level)
         return BestSets(statistic, side % len(slots), members, side // len(slots))
 
+    def met_undefined_early(self, graph: Neighbours) -> bool:
+        """Without duplicates, only an indefinite matrix can cause that. The edges' final neighbours are tried."""
+        if self._correlations.definite or graph.count_triples() > MAX_TRIPLES:
+            return False
+        statistics, lengths = self._test_each_candidate(graph.candidates(), graph.owners, graph.indices)
+        # Each edge also met its own far end as a candidate.
+        return bool((statistics == fisher.NO_EVIDENCE).sum() > len(lengths))
+
     def statistics(self, x: Array, y: Array, sets: Array | None = None) -> Array:
         sets = np.empty((len(x), 0)) if sets is None else sets
         indices = (np.ascontiguousarray(part, np.int32) for part in (x, y, sets))
         r = self._device.partial_correlations(self._correlations, *indices)
-        return fisher.statistic(r, self._n_samples, sets.shape[1])
+        return fisher.statistic(fisher.possible(r), self._n_samples, sets.shape[1])
 
     def tally_subsets(self, pools: Array, jobs: Array, max_size: int) -> Tally:
         taus = np.array([self._threshold(size) for size in range(max_size + 1)])

@@ -27,6 +27,7 @@ class PlainBackend(Backend):
         self.critical = critical
         self._p_value = p_value
         self._progress = progress
+        self._undefined_at_level_1 = False
         # Kept, so that a randomised test cannot later deny what it said at level 0.
         self._marginal = np.full((self.n_variables, self.n_variables), np.nan)
         self._marginal_edges = np.empty((0, 2), np.int64)
@@ -66,6 +67,7 @@ class PlainBackend(Backend):
     def first_order_edges(self) -> tuple[Array, int]:
         graph = Neighbours.from_edges(self.n_variables, self._marginal_edges)
         verdicts = self.separable(graph, self.constraints.possible_parents(graph), 1)
+        self._undefined_at_level_1 = verdicts.undefined
         return graph.without(verdicts.separated).edges(), verdicts.tests
 
     def separable(self, graph: Neighbours, candidates: Candidates, level: int) -> Verdicts:
@@ -82,6 +84,11 @@ class PlainBackend(Backend):
             else:
                 undefined |= met_undefined
         return Verdicts(separated, tests, undefined)
+
+    def met_undefined_early(self, graph: Neighbours) -> bool:
+        return self._undefined_at_level_1 or bool(
+            (self._marginal[graph.owners, graph.indices] == fisher.NO_EVIDENCE).any()
+        )
 
     def statistics(self, x: Array, y: Array, sets: Array | None = None) -> Array:
         if sets is not None:

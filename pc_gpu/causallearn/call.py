@@ -9,17 +9,18 @@ import numpy as np
 from causallearn.graph.GraphClass import CausalGraph
 
 from pc_gpu.causallearn.background import Background
-from pc_gpu.causallearn.colliders import orient_colliders
+from pc_gpu.causallearn.colliders import orient_colliders, tests_all_subsets
 from pc_gpu.causallearn.marks import MarkedGraph
 from pc_gpu.causallearn.meek import apply_meek
 from pc_gpu.causallearn.objects import build_causal_graph
+from pc_gpu.config import MAX_EXHAUSTIVE_DEGREE
 from pc_gpu.constraints import Constraints
 from pc_gpu.diagnostics import warn
 from pc_gpu.inputs import MIN_SAMPLES
 from pc_gpu.names import Names
 from pc_gpu.problem import open_problem
 from pc_gpu.progress import Progress
-from pc_gpu.skeleton import find_skeleton
+from pc_gpu.skeleton import Search, find_skeleton
 
 # The priorities that each uc_rule takes, with the one that -1 stands for first.
 PRIORITIES = {0: (3, 0, 1, 2, 4), 1: (3, 0, 1, 2, 4), 2: (4, 2, 3)}
@@ -84,8 +85,7 @@ def pc(
             open_problem(np.asarray(data), alpha, backend, node_names, constrain, bar) as problem,
         ):
             search = find_skeleton(problem.backend, max_k, bar)
-            # causal-learn goes on where the test has no degrees of freedom, and what it finds there is its own.
-            too_deep = search.graph.degrees.max(initial=0) > problem.backend.deepest_level
+            too_deep = _outruns_the_samples(search, problem.backend.deepest_level, max_k, uc_rule, priority)
             if not too_deep:
                 bar.stage("orienting")
                 graph = MarkedGraph(search.graph, background.select(problem.reduction.searched))
@@ -98,3 +98,10 @@ def pc(
     result = build_causal_graph(np.asarray(data), problem, search, graph, ancestry, definite, kwargs)
     result.PC_elapsed = time.time() - start
     return result
+
+
+def _outruns_the_samples(search: Search, deepest: int, max_k: int | None, rule: int, priority: int) -> bool:
+    """Whether causal-learn would go on to tests with no degree of freedom, whose outcome is its own affair."""
+    degree = int(search.graph.degrees.max(initial=0))
+    searches_on = len(search.levels) > deepest and degree > deepest + 1 and (max_k is None or max_k > deepest)
+    return searches_on or (tests_all_subsets(rule, priority) and deepest < degree <= MAX_EXHAUSTIVE_DEGREE)

@@ -26,6 +26,10 @@ class Definite(NamedTuple):
     noncolliders: list[Triple]
 
 
+def tests_all_subsets(rule: int, priority: int) -> bool:
+    return rule != SEPSET or priority in (BY_P_WITH, BY_P_WITHOUT)
+
+
 def orient_colliders(graph: MarkedGraph, problem: Problem, search: Search, rule: int, priority: int) -> Definite | None:
     paths, shielded = graph.paths()
     triples = paths[~shielded & (paths[:, 0] < paths[:, 2])]
@@ -38,7 +42,7 @@ def orient_colliders(graph: MarkedGraph, problem: Problem, search: Search, rule:
             problem.backend, search, x[tested], z[tested], y[tested], every=True
         ).has_via
         triples = triples[chosen]
-    if rule != SEPSET or priority in (BY_P_WITH, BY_P_WITHOUT):
+    if tests_all_subsets(rule, priority):
         without_y, with_y = _largest_p_values(problem, search, triples).T
         chosen = np.full(len(triples), rule == SEPSET) | (without_y > with_y)
         if rule == DEFINITE_MAX_P:

@@ -42,6 +42,12 @@ class Sepsets:
         values = [value] if np.ndim(rows) == 0 else np.broadcast_to(np.asarray(value, object), rows.shape).flat
         self._entries.update(zip(zip(rows.flat, columns.flat, strict=True), values, strict=True))
 
+    def __eq__(self, other: object) -> Any:
+        return self[:] == other
+
+    def __ne__(self, other: object) -> Any:
+        return self[:] != other
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -54,8 +60,11 @@ class Sepsets:
     def __repr__(self) -> str:
         return repr(self[:]) if len(self) <= 100 else f"<{len(self)} x {len(self)} sepsets, found on access>"
 
-    def tolist(self) -> list[Any]:
-        return list(self[:].tolist())
+    def __getattr__(self, name: str) -> Any:
+        """The rest of an array's interface, on all entries."""
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(name)
+        return getattr(self[:], name)
 
     def _entry(self, row: int, column: int) -> Any:
         if (row, column) not in self._entries:

@@ -1,7 +1,8 @@
 """The graph theory behind PC.
 
-A graph is a square array, a SciPy sparse matrix or a NetworkX graph, with nodes numbered in order. `[i, j]` alone is
-i -> j, and both ways is i - j. Graphs are returned as boolean SciPy sparse arrays.
+A graph is a square array or DataFrame, a SciPy sparse matrix or a NetworkX graph. `[i, j]` alone is i -> j, and both
+ways is i - j. Nodes are given by label or by number. Graphs are returned as boolean SciPy sparse arrays, with the nodes
+in the order of the input; NetworkX nodes 0 to p - 1 are in numerical order.
 """
 
 from pc_gpu.graph.equivalence import (

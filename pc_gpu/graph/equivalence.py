@@ -1,14 +1,17 @@
 """Markov equivalence classes, and the ways between a class and its DAGs."""
 
+from collections.abc import Hashable
+
 import numpy as np
 from scipy import sparse
 
 from pc_gpu.arrays import Array
 from pc_gpu.graph.arrows import Arrows, add_groups, no_arrows
 from pc_gpu.graph.extension import extend
-from pc_gpu.graph.matrices import GraphLike, read_dag, read_pdag, write_pdag
+from pc_gpu.graph.matrices import GraphLike, node_labels, read_dag, read_pdag, write_pdag
 from pc_gpu.graph.meek import close_under_meek
 from pc_gpu.graph.neighbours import Neighbours
+from pc_gpu.names import Names
 
 
 def _with_arrows(skeleton: Neighbours, slots: Array) -> Arrows:
@@ -29,6 +32,12 @@ def dag_to_cpdag(dag: GraphLike) -> sparse.csr_array:
 def markov_equivalent(first: GraphLike, second: GraphLike) -> bool:
     """Whether two DAGs have the same skeleton and the same unshielded colliders."""
     one, other = dag_to_cpdag(first), dag_to_cpdag(second)
+    labels, other_labels = node_labels(first), node_labels(second)
+    if labels and other_labels:
+        if set(labels) != set(other_labels):
+            return False
+        order = list(map(Names(other_labels, len(labels)).index, labels))
+        other = other[order][:, order]
     return bool(one.shape == other.shape and (one != other).nnz == 0)
 
 
@@ -55,18 +64,19 @@ def _is_covered(skeleton: Neighbours, directed: Array, slot: int) -> bool:
     return of_y == of_x | {x}
 
 
-def covered_edges(dag: GraphLike) -> list[tuple[int, int]]:
+def covered_edges(dag: GraphLike) -> list[tuple[Hashable, Hashable]]:
     """The edges x -> y for which the parents of y are x and the parents of x."""
     skeleton, directed = read_dag(dag)
     covered = [slot for slot in np.flatnonzero(directed).tolist() if _is_covered(skeleton, directed, slot)]
-    return [(int(skeleton.owners[slot]), int(skeleton.indices[slot])) for slot in covered]
+    labels = node_labels(dag) or range(skeleton.n_nodes)
+    return [(labels[skeleton.owners[slot]], labels[skeleton.indices[slot]]) for slot in covered]
 
 
-def reverse_covered_edge(dag: GraphLike, x: int, y: int) -> sparse.csr_array:
+def reverse_covered_edge(dag: GraphLike, x: Hashable, y: Hashable) -> sparse.csr_array:
     """The equivalent DAG with the covered edge x -> y turned round."""
     skeleton, directed = read_dag(dag)
-    inside = 0 <= x < skeleton.n_nodes and 0 <= y < skeleton.n_nodes
-    slot = int(skeleton.find(np.array([x]), np.array([y]))[0]) if inside else -1
+    names = Names(node_labels(dag), skeleton.n_nodes)
+    slot = int(skeleton.find(np.array([names.index(x)]), np.array([names.index(y)]))[0])
     if slot < 0 or not directed[slot] or not _is_covered(skeleton, directed, slot):
         raise ValueError(f"{x} -> {y} is not a covered edge of this DAG")
     directed[slot], directed[skeleton.mirror[slot]] = False, True

@@ -1,5 +1,6 @@
 """Reads the graphs that users pass."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,18 @@ from scipy import sparse
 from pc_gpu.arrays import Array
 from pc_gpu.graph.neighbours import Neighbours
 
-GraphLike = Any  # a square array, a SciPy sparse matrix or a NetworkX graph
+GraphLike = Any  # a square array or DataFrame, a SciPy sparse matrix or a NetworkX graph
 
 
 def is_networkx(graph: GraphLike) -> bool:
     return hasattr(graph, "is_directed")
+
+
+def node_labels(graph: GraphLike) -> list[Hashable] | None:
+    """The nodes in the order of the matrix; None if they are just its row numbers."""
+    if is_networkx(graph):
+        return None if set(graph) == set(range(len(graph))) else list(graph)
+    return list(graph.columns) if hasattr(graph, "columns") else None
 
 
 def read_pdag(graph: GraphLike) -> tuple[Neighbours, Array]:
@@ -20,7 +28,7 @@ def read_pdag(graph: GraphLike) -> tuple[Neighbours, Array]:
     if is_networkx(graph):
         import networkx
 
-        graph = networkx.to_scipy_sparse_array(graph, weight=None)
+        graph = networkx.to_scipy_sparse_array(graph, node_labels(graph) or range(len(graph)), weight=None)
     matrix = graph if sparse.issparse(graph) else np.asarray(graph)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.dtype.kind not in "biuf":
         raise ValueError(f"a graph must be a square matrix of numbers, not {matrix.dtype} of shape {matrix.shape}")

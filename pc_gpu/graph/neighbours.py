@@ -9,6 +9,8 @@ from scipy import sparse
 from pc_gpu.arrays import Array
 from pc_gpu.jit import inline, kernel
 
+ITEMS_PER_CALL = 1 << 22  # so that Ctrl-C gets through
+
 
 class Candidates(NamedTuple):
     """For each node, the sorted nodes that its tests may condition on."""
@@ -35,7 +37,10 @@ class Neighbours:
         """`edges` has each pair once, in any order."""
         indptr = np.zeros(n_nodes + 1, np.int64)
         indices, mirror = np.empty(2 * len(edges), np.int32), np.empty(2 * len(edges), np.int64)
-        _build(np.ascontiguousarray(edges, np.int32), indptr, indices, mirror, np.empty(n_nodes, np.int64))
+        edges, cursor = np.ascontiguousarray(edges, np.int32), np.empty(n_nodes, np.int64)
+        for step, count in enumerate((len(edges), 1, len(edges), len(indices), len(indices))):
+            for start in range(0, count, ITEMS_PER_CALL):
+                _build(step, start, min(start + ITEMS_PER_CALL, count), edges, indptr, indices, mirror, cursor)
         return cls(indptr, indices, mirror)
 
     @cached_property
@@ -86,14 +91,19 @@ class Neighbours:
         indptr = indptr.astype(np.int32 if len(indices) < 2**31 else np.int64)
         return sparse.csr_array((np.ones(len(indices), bool), indices.copy(), indptr), (self.n_nodes, self.n_nodes))
 
-    def unshielded_triples(self) -> Array:
-        """Every x - y - z with x < z not adjacent, as the slots of y -> x and y -> z."""
-        triples = np.empty((self.count_triples(), 2), np.int64)
-        return triples[: _list_unshielded(self.indptr, self.indices, triples)]
+    def unshielded_triples(self, lowest: int = 0, below: int | None = None) -> Array:
+        """Every x - y - z with x < z not adjacent and x in the given range, as the slots of y -> x and y -> z."""
+        below = self.n_nodes if below is None else below
+        triples = np.empty((self.count_triples(below), 2), np.int64)
+        return triples[: _list_unshielded(self.indptr, self.indices, lowest, below, triples)]
 
-    def count_triples(self) -> int:
-        """Pairs of edges that share a node, shielded or not."""
-        return int(self.degrees @ (self.degrees - 1)) // 2
+    def count_triples(self, below: int | None = None) -> int:
+        """Pairs of edges that share a node, shielded or not, and whose lower end is below the given node."""
+        count = int(self.degrees @ (self.degrees - 1))
+        if below is not None and below < self.n_nodes:
+            beyond = self.candidates(self.indices >= below).degrees
+            count -= int(beyond @ (beyond - 1))
+        return count // 2
 
 
 @inline
@@ -115,34 +125,42 @@ def _find_all(indptr: Array, indices: Array, x: Array, y: Array, slots: Array) -
 
 
 @kernel
-def _build(edges: Array, indptr: Array, indices: Array, mirror: Array, cursor: Array) -> None:
-    """Three counting passes: unsorted lists (parked in `mirror`), their transpose, which is sorted, and the mirror."""
-    n = len(cursor)
-    for i in range(len(edges)):
-        indptr[edges[i, 0] + 1] += 1
-        indptr[edges[i, 1] + 1] += 1
-    for x in range(n):
-        cursor[x] = indptr[x]
-        indptr[x + 1] += indptr[x]
-    for i in range(len(edges)):
-        for end in range(2):
-            mirror[cursor[edges[i, end]]] = edges[i, 1 - end]
-            cursor[edges[i, end]] += 1
-    for x in range(n - 1, -1, -1):
-        for slot in range(indptr[x], indptr[x + 1]):
+def _build(
+    step: int, start: int, stop: int, edges: Array, indptr: Array, indices: Array, mirror: Array, cursor: Array
+) -> None:
+    """The steps: degrees, offsets, unsorted lists (parked in `mirror`), their sorted transpose, and the mirror."""
+    if step == 0:
+        for i in range(start, stop):
+            indptr[edges[i, 0] + 1] += 1
+            indptr[edges[i, 1] + 1] += 1
+    elif step == 1:
+        for x in range(len(cursor)):
+            cursor[x] = indptr[x]
+            indptr[x + 1] += indptr[x]
+    elif step == 2:
+        for i in range(start, stop):
+            for end in range(2):
+                mirror[cursor[edges[i, end]]] = edges[i, 1 - end]
+                cursor[edges[i, end]] += 1
+    elif step == 3:
+        x = len(cursor) - 1
+        for slot in range(len(indices) - 1 - start, len(indices) - 1 - stop, -1):
+            while indptr[x] > slot:
+                x -= 1
             cursor[mirror[slot]] -= 1
             indices[cursor[mirror[slot]]] = x
-    for slot in range(len(indices)):
-        mirror[slot] = cursor[indices[slot]]
-        cursor[indices[slot]] += 1
+    else:
+        for slot in range(start, stop):
+            mirror[slot] = cursor[indices[slot]]
+            cursor[indices[slot]] += 1
 
 
 @kernel
-def _list_unshielded(indptr: Array, indices: Array, triples: Array) -> int:
+def _list_unshielded(indptr: Array, indices: Array, lowest: int, below: int, triples: Array) -> int:
     count = 0
     for y in range(len(indptr) - 1):
         for first in range(indptr[y], indptr[y + 1]):
-            for second in range(first + 1, indptr[y + 1]):
+            for second in range(first + 1, indptr[y + 1] if lowest <= indices[first] < below else 0):
                 if find_slot(indptr, indices, indices[first], indices[second]) < 0:
                     triples[count, 0], triples[count, 1] = first, second
                     count += 1

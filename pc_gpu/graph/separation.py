@@ -1,11 +1,11 @@
 """d-separation."""
 
-import operator
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 
-from pc_gpu.graph.matrices import GraphLike, read_dag
+from pc_gpu.graph.matrices import GraphLike, node_labels, read_dag
+from pc_gpu.names import Names
 
 
 class Separation:
@@ -37,12 +37,10 @@ class Separation:
         return True
 
 
-def d_separated(dag: GraphLike, x: int, y: int, given: Iterable[int] = ()) -> bool:
+def d_separated(dag: GraphLike, x: Hashable, y: Hashable, given: Iterable[Hashable] = ()) -> bool:
     """Whether the nodes `given` block every path between x and y."""
     separation = Separation(dag)
-    x, y, *others = nodes = [operator.index(node) for node in (x, y, *given)]
-    if not all(0 <= node < separation.n_nodes for node in nodes):
-        raise ValueError(f"nodes are numbered 0 to {separation.n_nodes - 1}; got {nodes}")
-    if x == y or x in others or y in others:
+    first, second, *others = map(Names(node_labels(dag), separation.n_nodes).index, (x, y, *given))
+    if first == second or first in others or second in others:
         raise ValueError("x and y must differ, and neither may be among the given nodes")
-    return separation(x, y, others)
+    return separation(first, second, others)

@@ -20,10 +20,10 @@ TASK_HEADER = 3
 WALK_FIELDS = 5
 
 
-def search_bytes(n_variables: int, n_columns: int) -> int:
-    """The matrix, the data while it is standardised, and working space."""
+def search_bytes(n_variables: int, n_samples: int) -> int:
+    """The matrix, the input while it is standardised, and working space. No samples stands for a covariance."""
     working = min(EDGES_PER_LAUNCH + 2 * SCRATCH_DOUBLES, 4096 * n_variables)
-    return 8 * (n_variables * (n_variables + 3 * n_columns) + working)
+    return 8 * (n_variables * (n_variables + (3 * n_samples or n_variables)) + working)
 
 
 class CudaDevice:
