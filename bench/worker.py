@@ -15,7 +15,7 @@ from scipy import sparse
 
 from bench.tools import OURS, PEERS, TOOLS
 
-MAX_REPEATS, REPEAT_SECONDS = 21, 1.5
+MAX_REPEATS, REPEAT_SECONDS = 1001, 2.0
 
 
 def timed(call: Callable[[], Any]) -> tuple[float, Any]:

@@ -70,9 +70,11 @@ def _standardise(values: DeviceArray, names: Names, xp: Any) -> tuple[DeviceArra
     table = aligned(np.zeros, p, width) if xp is np else xp.zeros((p, width))
     spread = xp.empty(p)
     height = max(min(ENTRIES_PER_STEP, CACHED_ENTRIES if xp is np else n * p) // n, 1)
+    buffer = xp.empty((min(height, p), n))
     with np.errstate(invalid="ignore", over="ignore"):
         for top in range(0, p, height):
-            rows = values[:, top : top + height].T.astype(np.float64, order="C")
+            rows = buffer[: p - top]
+            rows[...] = values[:, top : top + height].T
             # Into [-1, 1] before any square, so that neither a huge offset nor an extreme scale costs digits.
             high, low = rows.max(axis=1, keepdims=True), rows.min(axis=1, keepdims=True)
             middle = xp.where(high == low, high, high / 2 + low / 2)
@@ -81,7 +83,7 @@ def _standardise(values: DeviceArray, names: Names, xp: Any) -> tuple[DeviceArra
             rows -= middle
             rows /= half_range + constant
             rows -= rows.sum(axis=1, keepdims=True) / n
-            rows *= 1 / (xp.sqrt((rows * rows).sum(axis=1, keepdims=True)) + constant)
+            rows *= 1 / (xp.sqrt(xp.einsum("ij,ij->i", rows, rows))[:, None] + constant)
             table[top : top + height, :n] = rows
     spread = to_host(spread)
     _require_finite(np.isfinite(spread), names)

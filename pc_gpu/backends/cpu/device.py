@@ -76,18 +76,20 @@ class CpuDevice:
         edges, degrees = (indptr[nodes + 1] - indptr[nodes] for indptr in (search.indptr, search.candidate_indptr))
         costs = edges * (subset_counts(degrees - 1, search.level) * 4 + degrees * correlations.entry_cost + 200)
         cost = costs.sum()
-        # Hubs go first, and in parts, so that the threads finish together.
-        share = max(cost / (self._workers.count * TASKS_PER_THREAD), INLINE_COST)
-        order = np.argsort(-degrees)
-        parts = np.minimum(costs // share + 1, edges).astype(np.int64)[order]
-        task, part = expand_runs(parts)
-        tasks = nodes[order][task], parts[task], part
-        sizes = int(degrees[order[0]]), int(degrees.max(initial=0, where=search.bounded[nodes])), search.level
+        tasks = nodes, np.ones_like(nodes), np.zeros_like(nodes)
+        if cost >= INLINE_COST:
+            # Hubs go first, and in parts, so that the threads finish together.
+            share = max(cost / (self._workers.count * TASKS_PER_THREAD), INLINE_COST)
+            order = np.argsort(-degrees)
+            parts = np.minimum(costs // share + 1, edges).astype(np.int64)[order]
+            task, part = expand_runs(parts)
+            tasks = nodes[order][task], parts[task], part
+        sizes = int(degrees.max()), int((degrees * search.bounded[nodes]).max()), search.level
 
         def work(queue: Array) -> int:
             return deep.search_sets(*correlations.operands, search, *tasks, make_scratch(*sizes), queue)
 
-        return sum(self._workers.run(work, len(task), cost))
+        return sum(self._workers.run(work, len(tasks[0]), cost))
 
     def tally_subsets(self, correlations: Correlations, pools: Array, tasks: Array, taus: Array) -> tuple[Array, Array]:
         answers = np.full((len(tasks), 2, len(taus)), np.nan), np.zeros((len(tasks), 2), np.int64)

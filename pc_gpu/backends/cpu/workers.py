@@ -19,7 +19,7 @@ from pc_gpu.progress import Progress
 T = TypeVar("T")
 
 # Below this many operations, waking threads costs more than it saves.
-INLINE_COST = 2e6
+INLINE_COST = 1e6
 # Places in a queue, on separate cache lines.
 _NEXT, _STOP = 0, 16
 
