@@ -1,0 +1,1 @@
+"""Analyses built on PC results."""
