@@ -14,6 +14,8 @@ NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)", re.
 NUMERIC = re.compile(rf"{NUMBER.pattern}|[-+<>\u2212]?\s?\d[\d.,'\u2019\s]*%?", re.IGNORECASE)
 GROUPED = re.compile(r"-?[1-9]\d{0,2}([.,'\u2019\s]\d{3})+([.,]\d+)?")
 THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
+CODE = re.compile(r"0\d")
 SMALL = re.compile(r"-?\d{1,3}")
 # So many numbers with exactly three digits after the mark, among whole ones, are not rounded fractions.
 MANY_THOUSANDS = 50
@@ -34,6 +36,12 @@ def decimal_mark(cells: Sequence[str], separator: str) -> str:
                 "save the file without thousands separators, or as xlsx"
             )
     return mark
+
+
+def holds_numbers(cells: Sequence[str]) -> bool:
+    """Distinct cells are counted, so that a sample with "ND" in most rows is reported, and not taken for text."""
+    distinct = set(cells) - MISSING
+    return 2 * sum(1 for cell in distinct if NUMERIC.fullmatch(cell)) >= len(distinct)
 
 
 def to_numbers(cells: Sequence[str], decimal: str) -> tuple[Array, list[int]]:
@@ -61,6 +69,6 @@ def annotation_frame(columns: dict[str, list[str]], decimal: str = ".") -> pd.Da
     frame = {}
     for name, cells in columns.items():
         numbers, strays = to_numbers(cells, decimal)
-        is_text = strays or any(re.match(r"0\d", cell) for cell in cells)
+        is_text = strays or any(map(CODE.match, cells))
         frame[name] = [None if cell in MISSING else cell for cell in cells] if is_text else numbers
     return pd.DataFrame(frame)

@@ -87,8 +87,7 @@ def from_lines(lines: list[Line], separator: str | None = None) -> tuple[Grid, l
     comments = next((place for place, line in enumerate(lines) if not line.text.startswith(("#", '"#'))), 0)
     above, lines = lines[:comments], lines[comments:]
     separator = separator or layout.find_separator(lines)
-    if above and separator in above[-1].text[1:].strip():
-        # NumPy and others write the header as the last comment.
+    if above and is_header_comment(above[-1], lines, separator):
         last = above.pop()
         lines.insert(0, Line(last.number, last.text.replace("#", "", 1)))
     if separator == " ":
@@ -97,6 +96,14 @@ def from_lines(lines: list[Line], separator: str | None = None) -> tuple[Grid, l
     text = {column for column, name in enumerate(headings or ()) if words.heading(name) in words.NAMING}
     grid = parse(lines[start:], separator, headings, width, text | {0})
     return grid, note("lines above the data", [line.number for line in above] + skipped)
+
+
+def is_header_comment(comment: Line, lines: list[Line], separator: str) -> bool:
+    """NumPy and others write the header as the last comment."""
+    below = next(layout.split(lines, separator)).cells
+    if separator == " " and not all(map(cells.NUMBER.fullmatch, filter(None, below))):
+        return False  # any phrase has spaces
+    return comment.text[1:].strip(" \n").count(separator) + 1 >= len(below) and layout.is_numeric(below[1:])
 
 
 def from_parquet(path: Path) -> Grid:

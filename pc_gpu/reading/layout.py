@@ -75,41 +75,50 @@ def find_layout(lines: Sequence[Line], separator: str) -> Layout:
     width = usual_width(lower)
     data = [row.cells for row in lower if len(row.cells) == width]
     numeric = [column for column, cells in enumerate(zip(*data, strict=True)) if is_numeric(cells)]
-    if not numeric:
+    if not numeric or width < 2:
         raise ValueError("holds no table of numbers separated by tabs, commas, semicolons or spaces")
 
     def is_data(cells: list[str]) -> bool:
         present = [cells[column] for column in numeric if column < len(cells) and cells[column] not in MISSING]
         return len(cells) >= width - 1 and is_numeric(present) and (2 * len(present) > len(numeric) or bool(labels))
 
+    n_values = sum(column > 0 for column in numeric)
     labels: list[Row] = []
     for first in rows:
         if is_data(first.cells):
             break
         # A title or a row of export details has too few cells to name the columns.
-        if 2 * sum(cell not in MISSING for cell in first.cells) > len(numeric) + 1 or len(numeric) == 1:
+        if 2 * sum(cell not in MISSING for cell in first.cells) > n_values + 1 or n_values < 2:
             labels.append(first)
-    fitting = [row for row in labels if names_columns(row.cells, numeric, width)]
-    if not fitting and is_header_of_numbers(first, data, numeric, bool(labels)):
-        fitting = labels = [first]
+    fitting = [row for row in labels if names_columns(row.cells, n_values, width)]
+    if is_data(first.cells) and (
+        is_naming(first.cells[0]) or (not fitting and is_header_of_numbers(first, data, numeric))
+    ):
+        fitting = [first]
     if not fitting and labels:
         raise mismatch(labels[-1], width)
     if not fitting:
-        # Rows that precede the first full one are data too if they hold a number.
-        start = next(
-            position
-            for position, row in enumerate(rows)
-            if len(row.cells) == width and is_numeric(row.cells[1:] or row.cells)
-        )
+        # A first row that is mostly missing is data all the same.
+        start = next(place for place, row in enumerate(rows) if row is first or is_numeric(row.cells[1:]))
         return Layout(None, width, rows[start - 1].end if start else 0, [row.number for row in rows[:start]])
     # Beside the names there may be a row of groups or units, whose cells repeat.
     distinct = [row for row in fitting if len(set(row.cells[1:]) - {""}) == sum(map(bool, row.cells[1:]))]
     if len(fitting) > 1 and len(distinct) != 1:
         raise ValueError(f"lines {fitting[0].number} and {fitting[1].number} both look like a header; keep only one")
     header = (distinct or fitting)[0]
-    last = max(fitting[-1].end, labels[-1].end if len(labels[-1].cells) == width else 0)
-    skipped = [row.number for row in rows if row.end <= last and row is not header]
-    return Layout(align(header, data), width, last, skipped)
+    start = header.end
+    for row in rows[rows.index(header) + 1 :]:
+        # pandas puts the name of the index on a row of its own.
+        is_label = row in fitting or (is_naming(row.cells[0]) and not any(row.cells[1:]))
+        if not is_label or any(map(NUMBER.fullmatch, row.cells)):
+            break
+        start = row.end
+    skipped = [row.number for row in rows if row.end <= start and row is not header]
+    return Layout(align(header, data), width, start, skipped)
+
+
+def is_naming(cell: str) -> bool:
+    return bool(cell) and words.heading(cell) in words.NAMING
 
 
 def is_numeric(cells: Iterable[str]) -> bool:
@@ -117,46 +126,55 @@ def is_numeric(cells: Iterable[str]) -> bool:
     return bool(present) and 2 * sum(1 for cell in present if NUMERIC.fullmatch(cell)) >= len(present)
 
 
-def names_columns(cells: list[str], numeric: list[int], width: int) -> bool:
-    return len(cells) >= width - 1 and not any(cells[width:]) and 2 * sum(map(bool, cells[1:])) >= len(numeric)
+def names_columns(cells: list[str], n_values: int, width: int) -> bool:
+    names = cells[1:] if len(cells) >= width else cells
+    return len(cells) >= width - 1 and not any(cells[width:]) and 2 * sum(map(bool, names)) > n_values
 
 
-def is_header_of_numbers(first: Row, data: list[list[str]], numeric: list[int], has_title: bool) -> bool:
+def is_header_of_numbers(first: Row, data: list[list[str]], numeric: list[int]) -> bool:
     """Whether a first row of numbers holds names, such as Entrez ids or time points, or is data."""
     corner, others = first.cells[0], [cells for cells in data if cells is not first.cells]
     if not others:
         return False
     named_rows = 0 not in numeric
-    if len(first.cells) < len(others[0]) or (words.heading(corner) in words.NAMING and (corner or named_rows)):
+    if len(first.cells) < len(others[0]) or (not corner and all(row[0] for row in others)):
         return True
     cells = [cell for cell in (first.cells[column] for column in numeric) if cell not in MISSING]
-    if not all(map(NUMBER.fullmatch, cells[1:])) and not has_title:
+    if not all(map(NUMERIC.fullmatch, cells[1:])):
         return True
     if len(set(cells)) < len(numeric) or not all(map(NUMBER.fullmatch, cells)):
         return False
     if named_rows:
-        if words.GENE_ID.fullmatch(corner) or re.sub(r"\d+", "0", corner) == re.sub(r"\d+", "0", others[0][0]):
+        is_known = any(pattern.fullmatch(corner) for pattern in (words.GENE_ID, words.GENE_SYMBOL, words.COUNTER))
+        if is_known or re.sub(r"\d+", "0", corner) == re.sub(r"\d+", "0", others[0][0]):
             return False
-        if all(map(str.isdigit, cells)) or is_rising(cells, 2):
+        if all(map(str.isdigit, cells)) or min(steps(cells), default=0) > 0:
             raise ValueError(
                 f"line {first.number} may be data or a header of numbers; "
                 "add a header, or if it is one, call its first cell 'gene' or 'sample'"
             )
         return False
     fractions = all(any(not row[column].isdigit() for column in numeric) for row in others)
-    return not NUMERIC.fullmatch(corner) or (all(map(str.isdigit, cells)) and (fractions or is_rising(cells)))
+    return not NUMERIC.fullmatch(corner) or is_numbering(cells) or (fractions and all(map(str.isdecimal, cells)))
 
 
-def is_rising(cells: Sequence[str], fewest: int = RISING) -> bool:
-    return len(cells) >= fewest and all(a < b for a, b in pairwise(float(cell.replace(",", ".")) for cell in cells))
+def steps(cells: Sequence[str]) -> list[float]:
+    return [b - a for a, b in pairwise(float(cell.replace(",", ".")) for cell in cells)]
+
+
+def is_numbering(cells: Sequence[str]) -> bool:
+    """Whole numbers that are consecutive, or that rise for longer than chance would have it."""
+    if len(cells) < 3 or not all(map(str.isdecimal, cells)):
+        return False
+    return set(steps(cells)) == {1} or (len(cells) >= RISING and min(steps(cells)) > 0)
 
 
 def align(header: Row, data: list[list[str]]) -> list[str]:
     """One heading per column. R's write.table leaves out that of the row names."""
     cells, width = header.cells, len(data[0])
     if len(cells) < width and max(map(filled_width, data)) > filled_width(cells):
-        names_genes = words.heading(cells[0]) in words.NAMING and not NUMBER.fullmatch(data[0][0])
-        if names_genes and is_numeric(row[1] for row in data):
+        heads_names = words.heading(cells[0]) in words.NAMING and not NUMBER.fullmatch(data[0][0])
+        if heads_names and is_numeric(row[1] for row in data):
             raise mismatch(header, width)
         return ["", *cells]
     return [*cells, ""][:width]

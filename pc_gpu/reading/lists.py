@@ -14,11 +14,12 @@ from pc_gpu.reading.layout import Row
 from pc_gpu.reading.source import PathLike
 from pc_gpu.reading.table import unique
 
-ROLE = re.compile(
-    r"(tfs?|regulators?|transcription.?factors?|sources?|targets?|from|to|cause|effect|parent|child|tier|(?-i:x))"
-    r"(.?(gene|name|symbol|id))*|(gene|node|name|var|variable)[ _.]?[12ab]|0",
-    re.IGNORECASE,
-)
+_OF = "(.?(gene|name|symbol|id))*"
+SOURCE = re.compile(f"(tfs?|regulators?|transcription.?factors?|sources?|from|cause|parent){_OF}", re.IGNORECASE)
+TARGET = re.compile(f"(targets?|to|effect|child|tier){_OF}", re.IGNORECASE)
+# R heads a vector x, and pandas 0.
+OTHER = re.compile(r"x|0|(?i:(gene|node|name|var|variable)[ _.]?[12ab])")
+MOST_TITLE_ROWS = 10
 
 
 def read_names(path: PathLike) -> list[str]:
@@ -26,32 +27,38 @@ def read_names(path: PathLike) -> list[str]:
     with source.reading(path) as file:
         rows, _ = read_rows(file, spaces=False)
         headed = [column for column, cell in enumerate(rows[0].cells) if is_heading(cell)]
-        if starts_with_header(rows, bool(headed)):
+        if len(rows) == 1 and len(headed) < len(rows[0].cells):
+            names = rows[0].cells
+        elif starts_with_header(rows, bool(headed)):
             column = headed[0] if headed and rows[0].cells[0] else 0
             names = [row.cells[column] for row in rows[1:] if column < len(row.cells)]
         else:
-            names = rows[0].cells if len(rows) == 1 else [row.cells[0] for row in rows]
+            names = [row.cells[0] for row in rows]
         if not any(names):
             raise ValueError("lists no names")
         return list(dict.fromkeys(filter(None, names)))
 
 
 def read_pairs(path: PathLike) -> list[tuple[str, str]]:
-    """The first two columns, perhaps under a header."""
+    """The first two columns, or those that a header calls source and target, in that order."""
     with source.reading(path) as file:
         rows, _ = read_rows(file)
-        if starts_with_header(rows, all(map(is_heading, rows[0].cells[:2]))):
+        header = rows[0].cells
+        firsts, seconds = ([*filter(role.fullmatch, header)] for role in (SOURCE, TARGET))
+        firsts = firsts or [cell for cell in header if is_heading(cell) and cell not in seconds]
+        columns = [header.index(firsts[0]), header.index(seconds[0])] if firsts and seconds else [0, 1]
+        if starts_with_header(rows, bool(firsts and seconds) or all(map(is_heading, header[:2]))):
             rows = rows[1:]
         for row in rows:
-            if len(row.cells) < 2 or not all(row.cells[:2]):
+            if len(row.cells) <= max(columns) or not all(row.cells[column] for column in columns):
                 raise ValueError(f"line {row.number} should have two entries, separated by a tab or a comma")
-        return [(row.cells[0], row.cells[1]) for row in rows]
+        return [(row.cells[columns[0]], row.cells[columns[1]]) for row in rows]
 
 
 def read_sample_sheet(path: PathLike, samples: Sequence[str]) -> pd.DataFrame:
     """The sheet's other columns, in the order of `samples`. The column of sample names may be anywhere."""
     with source.reading(path) as file:
-        (header, *rows), separator = read_rows(file, row_numbers=words.are_row_numbers(samples))
+        (header, *rows), separator = read_rows(file, row_numbers=True)
         if not rows:
             raise ValueError("has a header, but no rows")
         width = layout.usual_width(rows)
@@ -67,6 +74,10 @@ def read_sample_sheet(path: PathLike, samples: Sequence[str]) -> pd.DataFrame:
         text = [[columns[column][row] for row in order] for column in kept]
         decimal = cells.decimal_mark([cell for column in text for cell in column], separator)
         names = unique([headings[column] for column in kept], "column")
+        for name, column in zip(names, text, strict=True):
+            strays = cells.to_numbers(column, decimal)[1]
+            if strays and cells.holds_numbers(column):
+                warn(f"{file}: {name!r} is read as categories, since {column[strays[0]]!r} is not a plain number")
         return cells.annotation_frame(dict(zip(names, text, strict=True)), decimal).set_axis(list(samples))
 
 
@@ -78,7 +89,8 @@ def match(headings: list[str], columns: list[tuple[str, ...]], samples: Sequence
     key = max(range(len(columns)), key=lambda column: (found[column], naming[column]))
     names = columns[key]
     # Sample numbers also turn up in columns such as batch or rank.
-    is_key = found[key] and (naming[key] or (key == 0 and found[key] == len(wanted)))
+    leads = key == 0 and found[key] == len(wanted) and words.heading(headings[0]) is words.Heading.OTHER
+    is_key = leads or (found[key] and naming[key])
     if words.are_row_numbers(samples) and not is_key and len(names) == len(samples):
         warn("the data has no sample names, so the sample sheet's rows are taken to be in the same order")
         return None, list(range(len(samples)))
@@ -107,9 +119,11 @@ def read_rows(path: Path, spaces: bool = True, row_numbers: bool = False) -> tup
     if separator == " " and not spaces and not lines[-1].text.startswith('"'):
         separator = "\t"
     rows = list(layout.split(lines, separator, strict=True))
-    several = [sum(map(bool, row.cells)) > 1 for row in rows]
-    if len(rows) > 2 and not several[0] and several[1] and any(map(is_heading, rows[1].cells)):
-        rows = rows[1:]
+    # A title is a phrase, or has fewer cells than the header. A name above the gene TF is neither.
+    sizes = [sum(map(bool, row.cells)) for row in rows[:MOST_TITLE_ROWS]]
+    start = next((place for place in range(len(sizes)) if any(map(is_heading, rows[place].cells))), 0)
+    if all(sizes[place] < sizes[start] or re.search("[ =:]", rows[place].cells[0]) for place in range(start)):
+        rows = rows[start:]
     header, *body = rows
     unheaded = body and (not header.cells[0] or len(header.cells) < len(body[0].cells))
     if unheaded and not row_numbers and words.are_row_numbers([row.cells[0] for row in body]):
@@ -119,23 +133,18 @@ def read_rows(path: Path, spaces: bool = True, row_numbers: bool = False) -> tup
 
 
 def is_heading(cell: str) -> bool:
-    return bool(cell and (words.heading(cell) in words.NAMING or ROLE.fullmatch(cell)))
+    return layout.is_naming(cell) or any(role.fullmatch(cell) for role in (SOURCE, TARGET, OTHER))
 
 
 def starts_with_header(rows: list[Row], has_headings: bool) -> bool:
     """By its words, or as text over a column of scores or tiers."""
     header, *body = (row.cells for row in rows)
     # gene1 and gene2 are a header, unless gene3 follows.
-    if has_headings and not (
-        words.GENE_ID.fullmatch(header[0])
-        and body
-        and words.GENE_ID.fullmatch(body[0][0])
-        and body[0][0][:4] == header[0][:4]
-    ):
+    if has_headings and not all(re.fullmatch(r"(?i)gene[ _.]?(\d+|[a-z])", row[0]) for row in (header, *body[:1])):
         return True
     return bool(body) and any(
         cell not in cells.MISSING
         and not cells.NUMBER.fullmatch(cell)
         and all(column < len(row) and cells.NUMBER.fullmatch(row[column]) for row in body)
-        for column, cell in enumerate(header)
+        for column, cell in enumerate(header[1:], 1)
     )

@@ -1,12 +1,16 @@
 """A plain table: which columns are names, which are annotations, and which are measurements."""
 
+from itertools import compress
+from typing import NamedTuple
+
 import numpy as np
 
 from pc_gpu.arrays import Array
 from pc_gpu.diagnostics import warn
+from pc_gpu.names import first_few
 from pc_gpu.reading import cells, direction, layout, words
 from pc_gpu.reading.grid import Grid
-from pc_gpu.reading.table import Table, assemble, note
+from pc_gpu.reading.table import FIXED, Table, assemble, note
 from pc_gpu.reading.words import Heading
 
 FEATURECOUNTS = ["geneid", "chr", "start", "end", "strand", "length"]
@@ -14,69 +18,101 @@ FEATURECOUNTS = ["geneid", "chr", "start", "end", "strand", "length"]
 FEWEST_ROWS, ENOUGH_ROWS = 20, 500
 
 
+class Columns(NamedTuple):
+    """A grid's columns by what they hold, as far as that shows without the direction."""
+
+    headings: list[str]
+    kinds: list[Heading]
+    labels: list[int]  # headed as names or ids
+    wordy: list[int]
+    empty: list[int]
+    source: int | None  # of the row names
+    numeric: list[int]
+
+
 def interpret(grid: Grid, variables: str | None, form: str, set_aside: list[str]) -> Table:
-    everything = range(len(grid.columns))
-    headings = grid.headings or [f"column {column + 1}" for column in everything]
+    columns = sort_columns(grid)
+    row_names = None if columns.source is None else grid.text(columns.source)
+    check_shape(columns.kinds, columns.numeric, row_names)
+    if tool := counting_tool(columns.headings, row_names or []):
+        form, variables, why = tool, "rows", FIXED
+    else:
+        variables, why = direction.decide(variables, find_evidence(grid, columns, row_names))
+    if variables == "rows" and columns.source is None and starts_with_ids(grid):
+        columns, row_names = columns._replace(source=0, numeric=columns.numeric[1:]), grid.text(0)
+
+    headings = columns.headings
+    values, measured = measurements(grid, columns, variables, row_names)
+    others = sorted(set(range(len(headings))) - {*measured, *columns.empty, columns.source})
+    set_aside = set_aside + note("annotation columns", [headings[column] or "row numbers" for column in others])
+    set_aside += note("empty columns", [headings[column] for column in columns.empty if headings[column]])
+    described = {headings[column]: grid.text(column) for column in others if variables == "columns"}
+    described.pop("", None)
+    if (summary := summary_rows(values, row_names, variables)).any():
+        set_aside += note("summary rows", [row_names[row] if row_names else row + 1 for row in np.flatnonzero(summary)])
+        values, row_names = values[~summary], row_names and list(compress(row_names, ~summary))
+        described = {name: list(compress(text, ~summary)) for name, text in described.items()}
+    column_names = [headings[column] for column in measured] if grid.headings else None
+    annotations = cells.annotation_frame(described, grid.decimal)
+    return assemble(values, row_names, column_names, variables, form, why, set_aside, annotations)
+
+
+def sort_columns(grid: Grid) -> Columns:
+    headings = grid.headings or [f"column {column + 1}" for column in range(len(grid.columns))]
     kinds = [words.heading(heading) for heading in headings]
-    text = {column: grid.text(column) for column in everything if not grid.is_numeric(column)}
-    empty = {column for column in everything if is_empty(grid, column, text.get(column))}
-    wordy = {column for column in text if column not in empty and not holds_numbers(text[column])}
-    labels = [column for column in everything if kinds[column] in words.NAMING and column not in empty]
-    for column in labels:
-        if not headings[column] and column not in wordy and column > min(set(everything) - empty):
+    labels: list[int] = []
+    wordy: list[int] = []
+    empty: list[int] = []
+    numeric: list[int] = []
+    for column, heading in enumerate(headings):
+        text = None if grid.is_numeric(column) else grid.text(column)
+        if is_empty(grid, column, text):
+            empty.append(column)
+            continue
+        is_wordy = text is not None and not cells.holds_numbers(text)
+        if not heading and not is_wordy and column > len(empty):
             raise ValueError(
                 f"column {column + 1} has numbers, but no heading; if the header starts a column too early, "
                 "put 'gene' or 'sample' in front of it"
             )
-    source = name_column(grid, kinds, labels, wordy, variables)
-    row_names = None if source is None else grid.text(source)
-    unmeasured = {*labels, *wordy, *empty, source}
-    numeric = [column for column in everything if column not in unmeasured]
+        # Fractions under "protein" or "cells" are measurements, not ids.
+        if kinds[column] in words.NAMING and not (heading and words.mostly(cells.FRACTION, grid.text(column))):
+            labels.append(column)
+        else:
+            (wordy if is_wordy else numeric).append(column)
+    source = name_column(grid, kinds, labels, wordy)
+    return Columns(headings, kinds, labels, wordy, empty, source, [column for column in numeric if column != source])
 
+
+def counting_tool(headings: list[str], row_names: list[str]) -> str | None:
     if [heading.lower() for heading in headings[:6]] == FEATURECOUNTS:
-        form, variables, why = "featureCounts table", "rows", "as the format fixes"
-    elif row_names and any(map(words.COUNTER.fullmatch, row_names[:5] + row_names[-5:])):
-        form, variables, why = "HTSeq or STAR counts", "rows", "as the format fixes"
-    else:
-        check_not_long(kinds, numeric, row_names)
-        evidence = direction.gather(
-            row_names if row_names and not words.are_row_numbers(row_names) else [],
-            [headings[column] for column in numeric] if grid.headings else [],
-            [headings[column] for column in labels],
-        )
-        if variables is None and evidence.keys() == {"rows"} and source is None:
-            return interpret(grid, "rows", form, set_aside)._replace(
-                direction=f"variables in rows, because {evidence['rows']}"
-            )
-        variables, why = direction.decide(variables, evidence)
+        return "featureCounts table"
+    return "HTSeq or STAR table" if any(map(words.COUNTER.fullmatch, row_names[:5] + row_names[-5:])) else None
 
+
+def find_evidence(grid: Grid, columns: Columns, row_names: list[str] | None) -> dict[str, str]:
+    if not row_names or words.are_row_numbers(row_names):
+        first = grid.text(columns.numeric[0])
+        row_names = first if may_be_ids(first) else []
+    column_names = [columns.headings[column] for column in columns.numeric] if grid.headings else []
+    return direction.gather(row_names, column_names, [columns.headings[column] for column in columns.labels])
+
+
+def measurements(grid: Grid, columns: Columns, variables: str, row_names: list[str] | None) -> tuple[Array, list[int]]:
+    """The matrix, and the columns that it comes from."""
     # GC and START are genes when the genes are in columns.
     about = (Heading.ABOUT_GENES if variables == "rows" else Heading.ABOUT_SAMPLES, Heading.SUMMARY)
-    measured = [column for column in numeric if kinds[column] not in about]
-    check_not_long(kinds, measured, row_names)
+    measured = [column for column in columns.numeric if columns.kinds[column] not in about]
+    check_shape(columns.kinds, measured, row_names)
     values = grid.matrix(measured, row_names)
     if variables == "rows" and (odd := unlike_samples(values)).any():
-        names = [headings[measured[place]] for place in np.flatnonzero(odd)]
-        warn(*note("these columns look like lengths or ids, not samples, and were set aside", names))
-        values, measured = values[:, ~odd], [column for column, out in zip(measured, odd, strict=True) if not out]
-    lost = [column for column in sorted(wordy) if measured[0] < column < measured[-1]] + sorted(empty)
-    if names := [headings[column] for column in lost if kinds[column] is Heading.OTHER]:
-        warn(*note("these columns hold no numbers, and were set aside", names))
-
-    others = sorted(set(everything) - {*measured, *empty, source})
-    set_aside = set_aside + note("annotation columns", [headings[column] or "row numbers" for column in others])
-    set_aside += note("empty columns", [headings[column] for column in sorted(empty) if headings[column]])
-    annotations = None
-    if variables == "columns":
-        described = {headings[column]: grid.text(column) for column in others if headings[column]}
-        annotations = cells.annotation_frame(described, grid.decimal)
-    if (summary := summary_rows(values, row_names)).any():
-        every_name = np.array(row_names or range(1, len(values) + 1), object)
-        set_aside += note("summary rows", every_name[summary].tolist())
-        values, row_names = values[~summary], every_name[~summary].tolist() if row_names else None
-        annotations = None if annotations is None or annotations.empty else annotations[~summary]
-    column_names = [headings[column] for column in measured] if grid.headings else None
-    return assemble(values, row_names, column_names, variables, form, why, set_aside, annotations)
+        names = first_few([columns.headings[column] for column in compress(measured, odd)])
+        warn(f"these columns look like lengths or ids, not samples, and were set aside: {names}")
+        values, measured = values[:, ~odd], list(compress(measured, ~odd))
+    among = [column for column in columns.wordy if measured[0] < column < measured[-1] and column != columns.source]
+    if lost := [columns.headings[column] for column in among + columns.empty if columns.kinds[column] is Heading.OTHER]:
+        warn(f"these columns hold no numbers, and were set aside: {first_few(lost)}")
+    return values, measured
 
 
 def is_empty(grid: Grid, column: int, text: list[str] | None) -> bool:
@@ -85,45 +121,35 @@ def is_empty(grid: Grid, column: int, text: list[str] | None) -> bool:
     return cells.MISSING.issuperset(text)
 
 
-def holds_numbers(text: list[str]) -> bool:
-    """Distinct cells are counted, so that a sample with "ND" in most rows is reported, and not taken for text."""
-    distinct = set(text) - cells.MISSING
-    return 2 * sum(1 for cell in distinct if cells.NUMERIC.fullmatch(cell)) >= len(distinct)
-
-
-def name_column(
-    grid: Grid, kinds: list[Heading], labels: list[int], wordy: set[int], variables: str | None
-) -> int | None:
+def name_column(grid: Grid, kinds: list[Heading], labels: list[int], wordy: list[int]) -> int | None:
     """The first column that names the rows. Row numbers are the last choice."""
+    height = len(grid.columns[0])
     unheaded = [
-        column
-        for column in wordy
-        if kinds[column] is Heading.OTHER and 2 * len(set(grid.text(column))) > len(grid.columns[column])
+        column for column in wordy if kinds[column] is Heading.OTHER and 2 * len(set(grid.text(column))) > height
     ]
-    if kinds[0] is Heading.OTHER and 0 not in wordy and holds_ids(grid, variables == "rows" and not labels + unheaded):
-        labels = [0, *labels]
-    # An unknown text column, such as notes, comes after a column that is headed as names.
-    ranked = sorted(labels + unheaded, key=lambda column: (column > 0 and column not in labels, column))
-    return min(ranked, key=lambda column: words.are_row_numbers(grid.text(column)), default=None)
+    first = grid.text(0)
+    are_codes = layout.is_numbering(first) or (all(map(str.isdecimal, first)) and any(map(cells.CODE.match, first)))
+    leading = [0] if 0 in unheaded or (kinds[0] is Heading.OTHER and are_codes) else []
+    # Further on, text under an unknown heading may be notes.
+    return min(leading + labels + unheaded, key=lambda column: words.are_row_numbers(grid.text(column)), default=None)
 
 
-def holds_ids(grid: Grid, names_expected: bool) -> bool:
-    """Whether a first column of numbers, under a heading that tells nothing, names the rows."""
-    text = grid.text(0)
-    if not all(map(str.isdecimal, text)):
-        return False
-    if layout.is_rising(text) or any(len(cell) > 1 and cell[0] == "0" for cell in text):
-        return True
-    if not names_expected or 10 * len(set(text)) < 9 * len(text):
+def may_be_ids(text: list[str]) -> bool:
+    return all(map(str.isdecimal, text)) and 10 * len(set(text)) >= 9 * len(text)
+
+
+def starts_with_ids(grid: Grid) -> bool:
+    """Whether a first column of numbers, under a heading that tells nothing, names the genes."""
+    if not may_be_ids(grid.text(0)):
         return False
     if all(column.type == "double" for column in grid.columns[1:]):
         return True
-    if grid.headings and words.NUMBERED.fullmatch(grid.headings[0]):
+    if grid.headings and any(pattern.fullmatch(grid.headings[0]) for pattern in (words.NUMBERED, words.SAMPLE_ID)):
         return False
     raise ValueError("the first column may hold gene ids or a sample; head it 'gene_id', or add a column of names")
 
 
-def check_not_long(kinds: list[Heading], measured: list[int], row_names: list[str] | None) -> None:
+def check_shape(kinds: list[Heading], measured: list[int], row_names: list[str] | None) -> None:
     repeats = row_names and 2 * len(set(row_names)) <= len(row_names)
     if repeats and (len(measured) == 1 or {Heading.GENES, Heading.SAMPLES} <= set(kinds)):
         raise ValueError("seems to have a row per gene and sample; pivot it to a matrix of genes by samples")
@@ -143,9 +169,12 @@ def unlike_samples(values: Array) -> Array:
     return np.zeros_like(suspect)
 
 
-def summary_rows(values: Array, row_names: list[str] | None) -> Array:
+def summary_rows(values: Array, row_names: list[str] | None, variables: str) -> Array:
     """Known by name, or as a last row that is the sum of the others."""
     summary = np.array([bool(words.SUMMARY_ROW.fullmatch(name)) for name in row_names or [""] * len(values)])
+    about = Heading.ABOUT_SAMPLES if variables == "rows" else Heading.ABOUT_GENES
+    for row, name in enumerate((row_names or [])[:10]):
+        summary[row] |= words.heading(name) is about
     some = values[:, :10]
     if len(some) > 4 and np.isfinite(some[-1]).all() and np.count_nonzero(some[:-1], axis=0).min() > 1:
         with np.errstate(invalid="ignore"):

@@ -7,13 +7,15 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from pc_gpu.names import first_few
+from pc_gpu.reading.cells import NUMBER
 
 PathLike = str | os.PathLike[str]
 WORKBOOKS = (".xlsx", ".xlsm")
@@ -73,9 +75,10 @@ def sheet_lines(path: Path, sheet: str | int | None) -> list[Line]:
         used = [page.title for page in book.worksheets if any(cell is not None for row in page.values for cell in row)]
         if not used:
             raise ValueError("is empty")
-        if sheet is None and len(used) == 1:
-            sheet = 0
         title = dict(enumerate(used)).get(sheet) if isinstance(sheet, int) else sheet
+        if sheet is None:
+            tables = used if len(used) == 1 else [title for title in used if has_numbers(book[title].values)]
+            title = tables[0] if len(tables) == 1 else None
         if title not in used:
             wrong = "" if sheet is None else f", but not {sheet!r}"
             raise ValueError(f"has the sheets {first_few(used)}{wrong}; choose one with --sheet or sheet=")
@@ -85,6 +88,11 @@ def sheet_lines(path: Path, sheet: str | int | None) -> list[Line]:
     csv.writer(text, lineterminator="\n").writerows(row + [None] * (width - len(row)) for row in rows)
     text.seek(0)
     return filled(text)
+
+
+def has_numbers(rows: Iterable[tuple[object, ...]]) -> bool:
+    """Whether some row has several, even as text, as a sheet of notes does not."""
+    return any(sum(1 for cell in row if NUMBER.fullmatch(str(cell))) > 1 for row in islice(rows, 1000))
 
 
 def as_typed(cell: object) -> object:

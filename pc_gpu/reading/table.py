@@ -10,6 +10,8 @@ from pc_gpu.diagnostics import warn
 from pc_gpu.names import first_few
 from pc_gpu.reading import words
 
+FIXED = "as the format fixes"
+
 
 class Table(NamedTuple):
     values: Any  # samples x variables: an ndarray or a SciPy sparse array
@@ -39,7 +41,7 @@ def assemble(
     column_names: list[str] | None,
     variables: str,
     form: str,
-    why: str = "as the format fixes",
+    why: str = FIXED,
     set_aside: Iterable[str] = (),
     annotations: pd.DataFrame | None = None,
 ) -> Table:

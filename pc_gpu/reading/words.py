@@ -19,7 +19,7 @@ NAMING = (Heading.GENES, Heading.SAMPLES, Heading.NAMES)
 
 # Headings are matched in lower case, without spaces and punctuation.
 _GENE = (
-    "genes?|probes?|probeset|features?|transcripts?|tx|proteins?|mirna|locus|symbols?|variables?|entrez|ensembl|hgnc|"
+    "genes?|probes?|probeset|features?|transcripts?|tx(id|name)|proteins?|mirna|locus|symbols?|variables?|entrez|ensembl|hgnc|"
     "hugo|mgi|ncbi|refseq|uniprot|flybase|external|official|tracking"
 )
 _SAMPLE = "samples?|cells?|barcodes?|patients?|subjects?|donors?|individuals?|participants?|specimens?|observations?"
@@ -34,7 +34,7 @@ _QUALIFIER = (
 HEADINGS = {
     Heading.GENES: re.compile(f"({_GENE})({_GENE}|{_ID})*|idref|targetid"),
     Heading.SAMPLES: re.compile(f"({_SAMPLE})({_SAMPLE}|{_ID})*|obs|geoaccession"),
-    Heading.NAMES: re.compile(r"|ids?|names?|identifier|accession|index|rowid|rownames?|unnamed\d+|indexlevel\d+"),
+    Heading.NAMES: re.compile(r"|id|names?|identifier|accession|index|rowid|rownames?|unnamed\d+|indexlevel\d+"),
     Heading.ABOUT_GENES: re.compile(
         f"({_QUALIFIER})*({_OF_GENE})({_OF_GENE}|{_QUALIFIER})*|"
         "basemean|log2?(fc|foldchange)|foldchange|lfcse|stat|pval(ue)?|padj|adjpval|qval(ue)?|fdr|aveexpr|logcpm"
@@ -75,7 +75,7 @@ NUMBERED = re.compile(r".*[ _.-]\d{1,3}|[SsVv]?\d+[A-Za-z]?|(?i:(wt|ko|ctrl|cont
 
 
 def heading(text: str) -> Heading:
-    key = _PUNCTUATION.sub("", text.lower())
+    key = _PUNCTUATION.sub("", text.lower()) or text
     if text == "...1":  # readr's name for an empty heading
         return Heading.NAMES
     return next((kind for kind, pattern in HEADINGS.items() if pattern.fullmatch(key)), Heading.OTHER)
