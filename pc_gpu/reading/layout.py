@@ -140,7 +140,7 @@ def is_header_of_numbers(first: Row, data: list[list[str]], numeric: list[int]) 
     if len(first.cells) < len(others[0]) or (not corner and all(row[0] for row in others)):
         return True
     cells = [cell for cell in (first.cells[column] for column in numeric) if cell not in MISSING]
-    if not all(map(NUMERIC.fullmatch, cells[1:])):
+    if not all(map(NUMERIC.fullmatch, cells)):
         return True
     if len(set(cells)) < len(numeric) or not all(map(NUMBER.fullmatch, cells)):
         return False
@@ -155,7 +155,7 @@ def is_header_of_numbers(first: Row, data: list[list[str]], numeric: list[int]) 
             )
         return False
     fractions = all(any(not row[column].isdigit() for column in numeric) for row in others)
-    return not NUMERIC.fullmatch(corner) or is_numbering(cells) or (fractions and all(map(str.isdecimal, cells)))
+    return is_numbering(cells) or (fractions and all(map(str.isdecimal, cells)))
 
 
 def steps(cells: Sequence[str]) -> list[float]:
