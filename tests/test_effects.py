@@ -138,7 +138,7 @@ def test_graphs_with_conflicts(batch_sizes, p, n, alpha):
     check_against_naive(factor_data(p, n, seed=0) * np.linspace(0.5, 3, p), alpha)
 
 
-@pytest.mark.parametrize("name", ["pbmc", "khan"])
+@pytest.mark.parametrize("name", ["pbmc", "nci60"])
 def test_real_data(data_set, name):
     check_against_naive(data_set(name)["X"].astype(float), 0.01)
 
