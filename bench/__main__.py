@@ -11,7 +11,7 @@ import numpy as np
 from bench import problems, report
 from bench.measure import measure_all, start_up_seconds
 from bench.tools import OURS, TOOLS, installed_tools
-from pc_gpu.backends.cpu.workers import thread_count
+from pc_gpu.machine import usable_cpus
 
 PARTS = ("sets", "curves", "start")
 
@@ -56,7 +56,7 @@ def main() -> None:
         curves = results["curves"] = {}
         for axis, values in problems.CURVES.items():
             curves[axis] = [(v, run(f"{axis} {v}", fast, problems.expression(rng, **{axis: v}))) for v in values]
-        counts = sorted({1 << power for power in range(thread_count().bit_length())} | {thread_count()})
+        counts = sorted({1 << power for power in range(usable_cpus().bit_length())} | {usable_cpus()})
         data = problems.expression(rng, variables=10_000)
         curves["threads"] = [(count, run(f"threads {count}", ["pc-gpu cpu"], data, count)) for count in counts]
         report.plot_curves(results).savefig(options.out / "curves.png", dpi=110)

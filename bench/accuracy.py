@@ -10,7 +10,7 @@ import numpy as np
 
 import pc_gpu
 from pc_gpu.arrays import Array
-from pc_gpu.colliders import RULES
+from pc_gpu.options import RULES
 
 SETTINGS = ((100, 3), (500, 3), (2000, 4))  # samples, mean degree
 VARIABLES, SEEDS, ALPHA = 40, range(12), 0.01

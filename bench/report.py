@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from bench.measure import Report
 from bench.targets import judge
 from bench.tools import OURS, TOOLS, has_gpu
-from pc_gpu.backends.cpu.workers import thread_count
+from pc_gpu.machine import usable_cpus
 
 COLOURS = dict(
     zip(TOOLS, ("#0072b2", "#009e73", "#999999", "#000000", "#d55e00", "#cc79a7", "#e69f00", "#56b4e9"), strict=True)
@@ -23,7 +23,7 @@ COLOURS = dict(
 def describe_machine() -> dict[str, str]:
     cpuinfo = Path("/proc/cpuinfo")
     models = re.findall(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else []
-    facts = {"CPU": f"{models[0] if models else platform.processor()}, {thread_count()} threads"}
+    facts = {"CPU": f"{models[0] if models else platform.processor()}, {usable_cpus()} threads"}
     if has_gpu():
         import cupy
 

@@ -81,14 +81,14 @@ def _gpucsl(data: Array, depth: int) -> Call:
 
 def _pcalg(data: Array, depth: int) -> Call:
     """The skeleton only, by R's clock, so that R's start and the files do not count."""
-    from pc_gpu.backends.cpu.workers import thread_count
+    from pc_gpu.machine import usable_cpus
 
     def call() -> Outcome:
         n, p = data.shape
         with tempfile.TemporaryDirectory() as folder:
             data.astype(float).T.tofile(Path(folder, "data"))
             script = Path(__file__).with_name("pcalg.R")
-            command = ["Rscript", *map(str, (script, folder, n, p, ALPHA, thread_count()))]
+            command = ["Rscript", *map(str, (script, folder, n, p, ALPHA, usable_cpus()))]
             seconds = float(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
             return Outcome(np.fromfile(Path(folder, "graph"), np.uint8).reshape(p, p), seconds)
 
@@ -101,7 +101,8 @@ TOOLS = {**OURS, "drop-in cpu": _drop_in, "np.corrcoef": _corrcoef, **PEERS}
 
 
 def has_gpu() -> bool:
-    from pc_gpu.backends.cuda.runtime import CudaUnavailableError, open_gpu
+    from pc_gpu import CudaUnavailableError
+    from pc_gpu.backends.cuda.runtime import open_gpu
 
     try:
         open_gpu()

@@ -1,5 +1,5 @@
 // Shared by all kernels. The launcher defines WARP, BLOCK and the tolerances of config.py, and joins the files.
-// Everything is float64. `matrix` is always the p x p correlation matrix, row by row.
+// Everything is float64. `matrix` is the p x p correlation matrix, row by row; with a `stride`, its first columns.
 
 typedef long long int64;
 typedef unsigned long long uint64;

@@ -241,11 +241,11 @@ struct EdgeSearch {
     }
 };
 
-// Runs the handed-back `tasks`, and then whole edges from `first_slot` on, until each warp has spent its budget.
+// Runs the handed-back `tasks`, and then the pending slots from `first_slot` on, until each warp has spent its budget.
 extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
     const double* __restrict__ matrix, int64 p, const int* __restrict__ indices,
     const int64* __restrict__ mirror, const int64* __restrict__ candidate_indptr, const int* __restrict__ candidates,
-    const double* __restrict__ weights, int64 level, int64 width,
+    const double* __restrict__ weights, int64 level, int64 width, const bool* __restrict__ pending,
     double* limits, bool* undefined, int64 collect, double tie, const int64* __restrict__ offsets, double* best_with,
     const int64* __restrict__ tasks, int64 n_tasks, int64 first_slot, int64 n_slots,
     int64* handed_back, uint64* counters, double* scratch) {
@@ -265,7 +265,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
         const int base = task ? task[DEPTH] : 0, stride = task ? task[STRIDE] : 1;
         const int64 x = indices[mirror[slot]], y = indices[slot], begin = candidate_indptr[x];
         const int degree = candidate_indptr[x + 1] - begin;
-        if (degree < level || degree > width || warp_read(limits + edge) < 0) continue;
+        if (!pending[slot] || warp_read(limits + edge) < 0) continue;
 
         search.candidates = candidates + begin, search.weights = weights + begin, search.degree = degree;
         search.limit = limits + edge, search.undefined = undefined + edge;

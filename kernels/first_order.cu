@@ -23,11 +23,12 @@ struct Rules {
 };
 
 // A warp per node: counts its neighbours among the regulators, and ranks the strongest one that each lane saw.
+// The matrix has `stride` columns, the regulators first.
 // -1 fills empty places. No other regulator's |correlation| with the node is above its weak ceiling.
 extern "C" __global__ void __launch_bounds__(BLOCK) survey_rows(
-    const double* __restrict__ matrix, int64 p, int64 n_regulators, int64 n_words, const int* rows,
-    const unsigned* parents, const unsigned* pairs, double tau0, int64* degrees, int* strong, double* strong_values,
-    double* weak_ceilings) {
+    const double* __restrict__ matrix, int64 stride, int64 n_regulators, int64 n_words, const int* rows,
+    const unsigned* parents, const unsigned* pairs, double tau0, int64 p, int64* degrees, int* strong,
+    double* strong_values, double* weak_ceilings) {
     const Rules rules = {n_regulators, n_words, rows, parents, pairs, tau0};
     const int lane = lane_index();
     for (int64 x = warp_index(); x < p; x += warp_count()) {
@@ -35,7 +36,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK) survey_rows(
         double best_value = 0, runner_up = tau0;
 #pragma unroll 4
         for (int y = lane; y < n_regulators; y += WARP) {
-            const double c = matrix[x * p + y];
+            const double c = matrix[x * stride + y];
             if (y == x || fabs(c) <= tau0) continue;
             degree += rules.is_open(x, y, c);
             runner_up = fmax(runner_up, fmin(fabs(c), fabs(best_value)));
@@ -130,19 +131,19 @@ extern "C" __global__ void __launch_bounds__(BLOCK) thin_rows(
     if (lane == 0) atomicAdd(&counters[1], tests);
 }
 
-// A warp per pair: the least |r(x, y | k)| within `limit` over the candidates k of either end.
+// A warp per pair: the least |r(x, y | k)| within `limit` over the candidates k of either end. `cs` holds r(x, y).
 extern "C" __global__ void __launch_bounds__(BLOCK, 4) best_single(
-    const double* __restrict__ matrix, int64 p, int64 n_regulators, int64 n_words, const int* rows,
-    const unsigned* parents, const unsigned* pairs, double tau0, const int* xs, const int* ys, int64 n_pairs,
-    double limit, double* best) {
+    const double* __restrict__ matrix, int64 stride, int64 n_regulators, int64 n_words, const int* rows,
+    const unsigned* parents, const unsigned* pairs, double tau0, const int* xs, const int* ys, const double* cs,
+    int64 n_pairs, double limit, double* best) {
     const Rules rules = {n_regulators, n_words, rows, parents, pairs, tau0};
     for (int64 pair = warp_index(); pair < n_pairs; pair += warp_count()) {
         const int x = xs[pair], y = ys[pair];
-        const double c = matrix[x * p + y];
+        const double c = cs[pair];
         double least = UNBOUNDED, limit2 = limit * limit;
 #pragma unroll 4
         for (int k = lane_index(); k < n_regulators; k += WARP) {
-            const double a = matrix[x * p + k], b = matrix[y * p + k];
+            const double a = matrix[x * stride + k], b = matrix[y * stride + k];
             if (k == x || k == y || !separates(c, a, b, limit2) || !rules.is_candidate(x, y, k, a, b)) continue;
             least = limit2 = (c - a * b) * (c - a * b) / ((1 - a * a) * (1 - b * b));
         }

@@ -1,9 +1,9 @@
 // Tests whose sets are given: explicit batches, and all subsets of a pool.
 
-// A thread per test. `table` is the correlation matrix, or standardised rows when `is_matrix` is 0.
+// A thread per test. `table` holds correlations in the given `form` of config.py.
 // Negative entries of `sets` are padding, and an undefined test gives NaN.
 extern "C" __global__ void __launch_bounds__(BLOCK) partial_correlations(
-    const double* __restrict__ table, int64 columns, int64 is_matrix, const int* __restrict__ xs,
+    const double* __restrict__ table, int64 columns, int64 form, const int* __restrict__ xs,
     const int* __restrict__ ys, const int* __restrict__ sets, int64 set_size, int64 n_tests, double* scratch,
     double* out) {
     // Each thread's triangle is interleaved with the others', so that accesses coalesce.
@@ -17,10 +17,10 @@ extern "C" __global__ void __launch_bounds__(BLOCK) partial_correlations(
             for (int j = 0; j < i; ++j) {
                 const int64 u = node(i), v = node(j);
                 double correlation = 0;
-                if (u >= 0 && v >= 0 && is_matrix) correlation = table[u * columns + v];
-                if (u >= 0 && v >= 0 && !is_matrix)
+                if (u >= 0 && v >= 0 && form == MATRIX) correlation = table[u * columns + v];
+                if (u >= 0 && v >= 0 && form != MATRIX)
                     for (int64 s = 0; s < columns; ++s) correlation += table[u * columns + s] * table[v * columns + s];
-                block(i, j) = correlation;
+                block(i, j) = form == SINE_ROWS ? 2 * sinpi(correlation / 6) : correlation;
             }
         }
         bool defined = true;

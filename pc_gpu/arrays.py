@@ -28,6 +28,13 @@ def to_host(array: DeviceArray) -> Array:
     return array if isinstance(array, np.ndarray) else array.get()
 
 
+def to_device(array: DeviceArray, xp: Any) -> DeviceArray:
+    if xp is np:
+        return to_host(array)
+    # CuPy takes neither long doubles nor foreign byte orders.
+    return xp.asarray(array if is_on_gpu(array) or array.dtype == np.float32 else array.astype(np.float64, copy=False))
+
+
 def offsets_of(lengths: Array) -> Array:
     """Where each run starts when runs of these lengths are laid end to end, and then their total."""
     offsets = np.zeros(len(lengths) + 1, np.int64)

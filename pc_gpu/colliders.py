@@ -15,7 +15,6 @@ from pc_gpu.names import Names
 from pc_gpu.sepsets import evidence_among_neighbours, recorded_evidence
 from pc_gpu.skeleton import Search
 
-RULES = ("margin", "sepset", "conservative", "majority")
 VERDICTS = ("noncollider", "collider", "ambiguous")
 NONCOLLIDER, COLLIDER, AMBIGUOUS = range(3)
 
@@ -26,11 +25,6 @@ class Triples(NamedTuple):
     margin: Array  # the least statistic among sets with y, minus the least among sets without; NaN if untested
     in_sepset: Array
     separating: Array  # how many of the tested subsets separate: without y, and with it
-
-
-def check_rule(rule: str) -> None:
-    if not isinstance(rule, str) or rule not in RULES:
-        raise ValueError(f"colliders must be one of {', '.join(map(repr, RULES))}; got {rule!r}")
 
 
 def margin_tie(backend: Backend) -> float:

@@ -4,6 +4,8 @@
 MIN_VARIANCE = 1e-10
 # Columns with 1 - |r| at or below this are duplicates.
 DUPLICATE_GAP = 1e-8
+# A variable of which the covariates leave no more than this share is their duplicate, and counts as constant.
+EXPLAINED_VARIANCE = 2 * DUPLICATE_GAP
 # Partial correlations this close are tied.
 CORRELATION_TIE = 1e-12
 # Collider margins this close are equal.
@@ -30,3 +32,5 @@ SHIFT_WORTH = 8
 
 # Rows of standardised data are padded with zeros to whole 64-byte vectors.
 ROW_MULTIPLE = 8
+# A table of correlations: the matrix, rows whose dot products d are its entries, or rows with entries 2 sin(pi d / 6).
+MATRIX, DOT_ROWS, SINE_ROWS = range(3)

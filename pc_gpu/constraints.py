@@ -18,6 +18,32 @@ class Permissions(NamedTuple):
     parents: Array  # y may be a parent of x
     pairs: Array  # level 0 decides whether x and y are adjacent
 
+    def select(self, nodes: Array, n_regulators: int) -> "Permissions":
+        """For these nodes, in this order."""
+        used, rows = np.unique(self.rows[nodes], return_inverse=True)
+        tables = (_pack(table[used][:, nodes // 32] >> (nodes % 32).astype(np.uint32) & 1) for table in self[2:])
+        return Permissions(n_regulators, rows.astype(np.int32), *tables)
+
+    def without_pairs(self, x: Array, y: Array) -> "Permissions":
+        """Closes the pairs of a flagged x with a flagged y, as seen from x."""
+        rows = (self.rows + len(self.pairs) * x).astype(np.int32)
+        return self._replace(
+            rows=rows,
+            parents=np.tile(self.parents, (2, 1)),
+            pairs=np.vstack([self.pairs, self.pairs & ~_pack(y[None])]),
+        )
+
+
+def _words(n_nodes: int) -> int:
+    """Kernels read whole vectors, and so a little past the last node."""
+    return round_up(n_nodes, 64) // 32 + 1
+
+
+def _pack(flags: Array) -> Array:
+    table = np.zeros((len(flags), 4 * _words(flags.shape[1])), np.uint8)
+    table[:, : -(-flags.shape[1] // 8)] = np.packbits(flags, axis=1, bitorder="little")
+    return table.view(np.uint32)
+
 
 class Constraints(NamedTuple):
     regulator: Array  # per node: whether it may have children
@@ -84,19 +110,32 @@ class Constraints(NamedTuple):
         for_all = counts == sizes[keys // max(n_nodes, 1)] * sizes[keys % max(n_nodes, 1)]
         return Constraints(regulator, tier, keys[for_all], required[(sizes[required] == 1).all(axis=1)])
 
+    def repeated(self, times: int) -> "Constraints":
+        """For so many copies of the variables, one after another."""
+        p = len(self.tier)
+        shifts = p * np.arange(times)[:, None, None]
+        barred = (np.column_stack(np.divmod(self.barred, p)) + shifts).reshape(-1, 2) @ [p * times, 1]
+        return Constraints(
+            np.tile(self.regulator, times), np.tile(self.tier, times), barred, (self.required + shifts).reshape(-1, 2)
+        )
+
+    def count_open_pairs(self, nodes: Array) -> int:
+        """Among these nodes: the pairs whose adjacency is left to the tests."""
+        _, rows, _, pairs = self.permissions().select(nodes, 0)
+        return int(np.bitwise_count(pairs).sum(axis=1)[rows].sum() - self.regulator[nodes].sum()) // 2
+
     def permissions(self) -> Permissions:
         p, everyone = len(self.tier), np.arange(len(self.tier))
-        n_words = round_up(p, 64) // 32 + 1
         if self.is_empty:
-            return Permissions(p, np.zeros(p, np.int32), *np.full((2, 1, n_words), 0xFFFFFFFF, np.uint32))
+            return Permissions(p, np.zeros(p, np.int32), *np.full((2, 1, _words(p)), 0xFFFFFFFF, np.uint32))
         _, examples, rows = np.unique(2 * self.tier + self.regulator, return_index=True, return_inverse=True)
-        tables = np.zeros((2, len(examples), 4 * n_words), np.uint8)
+        tables = np.zeros((2, len(examples), _words(p)), np.uint32)
         for row, example in enumerate(examples):
             inward, outward = self._roles_allow(everyone, example), self._roles_allow(example, everyone)
-            tables[:, row, : -(-p // 8)] = np.packbits([inward, inward | outward], axis=1, bitorder="little")
+            tables[:, row] = _pack(np.array([inward, inward | outward]))
         tails, heads = np.divmod(self.barred, p)
         named = np.flatnonzero(np.bincount(np.append(tails, heads)))
-        parents, pairs = (np.concatenate([table, table[rows[named]]]).view(np.uint32) for table in tables)
+        parents, pairs = (np.concatenate([table, table[rows[named]]]) for table in tables)
         rows[named] = len(examples) + np.arange(len(named))
         excluded = self.excludes(tails, heads)
         x, y = np.concatenate([[tails[excluded], heads[excluded]], self.required.T], axis=1)

@@ -9,10 +9,11 @@ from scipy import sparse
 
 from pc_gpu.arrays import Array, to_host
 from pc_gpu.config import DUPLICATE_GAP
-from pc_gpu.correlations import ENTRIES_PER_STEP, Correlations
+from pc_gpu.correlations import Correlations
 from pc_gpu.jit import kernel
 
 PROJECTIONS = 4
+ENTRIES_PER_STEP = 1 << 20
 
 
 class Reduction(NamedTuple):
@@ -86,7 +87,8 @@ def _suspects_in_rows(rows: Any, xp: Any) -> tuple[Array, Any]:
     shadows = np.abs(to_host(xp.einsum("ij,kj->ik", rows, xp.asarray(_directions(rows.shape[1])))))
     order = np.argsort(shadows[:, 0])
     near = np.zeros(len(rows), bool)
-    _mark_near(shadows[order], order, 1.01 * math.sqrt(2 * DUPLICATE_GAP), near)
+    # The margin covers Spearman's sine, which brings rows 5% closer.
+    _mark_near(shadows[order], order, 1.06 * math.sqrt(2 * DUPLICATE_GAP), near)
     return near, lambda suspects: shadows[suspects, 0]
 
 

@@ -1,4 +1,4 @@
-"""The package's warning."""
+"""The package's own warning and error."""
 
 import contextlib
 import sys
@@ -8,6 +8,10 @@ from types import FrameType
 
 class PCWarning(UserWarning):
     """Something about the data or the graph that the user should know; the result is still valid."""
+
+
+class CudaUnavailableError(RuntimeError):
+    """backend="cuda" was asked for, and cannot run here."""
 
 
 def warn(message: str) -> None:

@@ -1,6 +1,5 @@
 """`ci_test`: the batched test engine on its own."""
 
-from contextlib import closing
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -8,11 +7,12 @@ import numpy as np
 
 from pc_gpu import fisher
 from pc_gpu.arrays import Array, expand_runs, is_on_gpu, to_host
-from pc_gpu.backends.choice import check_backend, open_device
-from pc_gpu.correlations import read_correlations
+from pc_gpu.backends.choice import open_device
+from pc_gpu.backends.device import Resources
 from pc_gpu.inputs import read_dataset
 from pc_gpu.names import Names
-from pc_gpu.progress import Progress
+from pc_gpu.options import Options
+from pc_gpu.standardising import standardise
 
 # Correlations to read, from which on "auto" prefers a GPU.
 GPU_ENTRIES = 10_000_000
@@ -36,7 +36,7 @@ def ci_test(data: Any, x: Any, y: Any, sets: Any = None, *, backend: str = "auto
     Returns:
         Two NumPy arrays. An undefined test, with a constant variable or no residual variance, gives NaN in both.
     """
-    check_backend(backend)
+    options = Options(backend=backend)
     dataset = read_dataset(data, None)
     x, y, sets = _read_tests(x, y, sets, dataset.names)
     sizes = (sets >= 0).sum(axis=1)
@@ -46,14 +46,22 @@ def ci_test(data: Any, x: Any, y: Any, sets: Any = None, *, backend: str = "auto
         )
     p, entries = dataset.n_variables, len(x) * (sets.shape[1] + 2) * (sets.shape[1] + 1) // 2
     # The whole matrix costs about as much as a sixteenth of its entries, read one by one.
-    wants_matrix = dataset.is_covariance or 16 * entries >= p * p
-    gpu_bytes = 8 * (3 * dataset.values.size + wants_matrix * p * p + sets.size + 2 * len(x))
+    wants_matrix = dataset.is_covariance or (dataset.is_sparse and p <= dataset.n_samples) or 16 * entries >= p * p
     gains = is_on_gpu(dataset.values) or entries >= GPU_ENTRIES
-    with closing(open_device(backend, gains, gpu_bytes, Progress())) as device:
-        correlations, constant = read_correlations(dataset, device.xp)
-        if wants_matrix and not correlations.is_matrix:
-            correlations = correlations._replace(table=device.gram(correlations.table), is_matrix=True)
-        r = fisher.possible(device.partial_correlations(correlations, x, y, sets))
+    resources = Resources.unlimited()
+    device = open_device(options.backend, gains, resources)
+    needed = 8 * (3 * dataset.values.size + wants_matrix * p * p + sets.size + 2 * len(x))
+    if backend == "auto" and not device.memory.fits(needed):
+        device = open_device("cpu", gains, resources)
+    device.memory.require(needed, "these tests", "Use fewer variables")
+    try:
+        with device.activated():
+            correlations, scales, _ = standardise(dataset, device, wants_matrix)
+            if wants_matrix and not correlations.is_matrix:
+                correlations = correlations.as_matrix(device.gram(correlations.table))
+            r, constant = fisher.possible(device.partial_correlations(correlations, x, y, sets)), scales == 0
+    finally:
+        device.release()
     if constant.any():
         r[constant[x] | constant[y] | np.append(constant, False)[sets].any(axis=1)] = np.nan
     return TestResults(r, fisher.p_value(fisher.statistic(r, dataset.n_samples, sizes)))

@@ -7,57 +7,107 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from pc_gpu.arrays import DeviceArray, is_on_gpu
-from pc_gpu.names import Names
-from pc_gpu.sources import Covariance, check_count
+from pc_gpu.arrays import Array, DeviceArray, is_on_gpu, to_device
+from pc_gpu.names import Names, first_few
+from pc_gpu.options import check_count
+from pc_gpu.sources import Covariance
 
 MIN_SAMPLES = 4
 
 
+class Covariates(NamedTuple):
+    names: list[str]
+    values: Array  # samples x covariates; a category is its number, and NaN is missing
+    categorical: Array
+
+
 class Dataset(NamedTuple):
-    values: DeviceArray  # samples x variables, or variables x variables; the user's own memory, so never written
+    """`values` is the user's own memory, so it is never written."""
+
+    values: Any  # samples x variables, dense or SciPy sparse; or variables x variables
     names: Names
     n_samples: int
-    is_covariance: bool
+    is_covariance: bool = False
+    covariates: Covariates | None = None
+    correlation: str = "pearson"
 
     @property
     def n_variables(self) -> int:
         return int(self.values.shape[1])
 
+    @property
+    def is_sparse(self) -> bool:
+        return bool(sparse.issparse(self.values))
 
-def read_dataset(data: Any, names: Iterable[Hashable] | None) -> Dataset:
+    def take(self, samples: Array) -> "Dataset":
+        covariates = self.covariates and self.covariates._replace(values=self.covariates.values[samples])
+        return self._replace(values=self.values[samples], n_samples=len(samples), covariates=covariates)
+
+    def to(self, xp: Any) -> "Dataset":
+        """Sparse data stays on the host, from where it goes to a device a block at a time."""
+        return self if self.is_sparse else self._replace(values=to_device(self.values, xp))
+
+
+def is_instance(data: Any, module: str, *classes: str) -> bool:
+    """Without importing the module, which is slow: if it is not loaded, nothing can be one of its classes."""
+    return module in sys.modules and isinstance(data, tuple(getattr(sys.modules[module], name) for name in classes))
+
+
+def read_dataset(data: Any, names: Iterable[Hashable] | None, layer: str | None = None) -> Dataset:
     given = data.matrix if isinstance(data, Covariance) else data
-    pandas = sys.modules.get("pandas")
-    is_frame = pandas is not None and isinstance(given, pandas.DataFrame)
-    values = _frame_values(given) if is_frame else _array_values(given)
-    if values.shape[1] == 0:
+    if is_instance(given, "anndata", "AnnData"):
+        values, own_names = _array_values(_layer_of(given, layer)), given.var_names
+    elif layer is not None:
+        raise ValueError(f"layer is for an AnnData, and the data is a {type(data).__name__}")
+    elif is_instance(given, "pandas", "DataFrame"):
+        values, own_names = _frame_values(given), given.columns
+    else:
+        values, own_names = _array_values(given), None
+    n, p = values.shape
+    if p == 0:
         raise ValueError("the data has no variables (columns)")
-    labels = Names(given.columns if is_frame and names is None else names, values.shape[1])
+    labels = Names(own_names if names is None else names, p)
     if not isinstance(data, Covariance):
-        if len(values) < MIN_SAMPLES:
-            raise ValueError(f"the test needs at least {MIN_SAMPLES} samples (rows), and the data has {len(values)}")
-        return Dataset(values, labels, len(values), is_covariance=False)
-    if values.shape[0] != values.shape[1]:
-        raise ValueError(f"a covariance matrix must be square, not {values.shape[0]} x {values.shape[1]}")
-    return Dataset(values, labels, check_count("n_samples", data.n_samples, MIN_SAMPLES), is_covariance=True)
+        if n < MIN_SAMPLES:
+            raise ValueError(f"the test needs at least {MIN_SAMPLES} samples (rows), and the data has {n}")
+        return Dataset(values, labels, n)
+    if n != p:
+        raise ValueError(f"a covariance matrix must be square, not {n} x {p}")
+    matrix = values.toarray() if sparse.issparse(values) else values
+    return Dataset(matrix, labels, check_count("n_samples", data.n_samples, MIN_SAMPLES), is_covariance=True)
+
+
+def _layer_of(annotated: Any, layer: str | None) -> Any:
+    if layer is not None and layer not in annotated.layers:
+        raise ValueError(f"the AnnData has no layer {layer!r}; it has {first_few(list(annotated.layers)) or 'none'}")
+    matrix = annotated.X if layer is None else annotated.layers[layer]
+    if matrix is None:
+        raise ValueError(f"the AnnData has no X; choose a layer among {first_few(list(annotated.layers)) or 'none'}")
+    return matrix.to_memory() if hasattr(matrix, "to_memory") else matrix
 
 
 def _frame_values(frame: Any) -> DeviceArray:
-    if any(dtype.kind not in "biuf" for dtype in set(frame.dtypes)):
+    dtypes = set(frame.dtypes)
+    if any(dtype.kind not in "biuf" for dtype in dtypes):
         frame = frame.infer_objects()
         if text := [i for i, dtype in enumerate(frame.dtypes) if dtype.kind not in "biuf"]:
             columns = Names(map(str, frame.columns), frame.shape[1]).describe(text)
-            raise ValueError(f"these columns do not hold real numbers: {columns}. Drop them, or make them the index")
-    return frame.to_numpy(np.float64, na_value=np.nan)
+            raise ValueError(
+                f"these columns do not hold real numbers: {columns}. Drop them, make them the index, or name them "
+                "as covariates"
+            )
+    if dtypes and all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
+        return _array_values(frame.sparse.to_coo())
+    return frame.to_numpy() if dtypes == {np.dtype(np.float32)} else frame.to_numpy(np.float64, na_value=np.nan)
 
 
 def _array_values(given: Any) -> DeviceArray:
-    if sparse.issparse(given) or (is_on_gpu(given) and hasattr(given, "toarray")):
-        given = given.toarray()
+    if is_on_gpu(given) and hasattr(given, "toarray"):
+        given = given.get()
     elif isinstance(given, np.ma.MaskedArray) and given.dtype.kind in "biuf":
         given = np.ma.filled(given.astype(np.float64), np.nan)
     try:
-        values = given if is_on_gpu(given) else np.asarray(given)
+        values = given if is_on_gpu(given) or sparse.issparse(given) else np.asarray(given)
     except ValueError:
         raise ValueError(
             f"the data must be a table of samples x variables; this {type(given).__name__} is not"
@@ -72,4 +122,4 @@ def _array_values(given: Any) -> DeviceArray:
     if values.dtype.kind not in "biuf":
         kind = "text" if values.dtype.kind in "SUT" else values.dtype
         raise ValueError(f"the data must hold real numbers, not {kind}")
-    return values
+    return sparse.csr_array(values) if sparse.issparse(values) else values

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import time
 import zlib
 from collections.abc import Callable
 from functools import cache
@@ -41,18 +42,31 @@ def _digest(folder: Path) -> int:
     return zlib.crc32(b"".join(source.read_bytes() for source in sources))
 
 
-class _CompileNotice(event.Listener):
-    """Explains the pause of the first call. Numba sends no event for a kernel that it finds in the cache."""
+class _Compilations(event.Listener):
+    """Explains the pause of the first call, and times it. Numba sends no event for a kernel found in the cache."""
 
     shown = False
+    depth = 0
+    began = seconds = 0.0
 
     def on_start(self, started: Any) -> None:
+        if not self.depth:
+            self.began = time.monotonic()
+        self.depth += 1
         if not self.shown and str(started.data["dispatcher"].py_func.__module__).startswith("pc_gpu."):
             self.shown = True
             print("pc-gpu: compiling kernels for this machine; later runs reuse them.", file=sys.stderr)
 
     def on_end(self, ended: Any) -> None:
-        pass
+        if self.depth == 1:
+            self.seconds += time.monotonic() - self.began
+        self.depth = max(self.depth - 1, 0)
 
 
-event.register("numba:compile", _CompileNotice())
+def working_clock() -> float:
+    """Seconds that stand still while Numba compiles, so that a first run gets as far in its time as any other."""
+    return (_compilations.began if _compilations.depth else time.monotonic()) - _compilations.seconds
+
+
+_compilations = _Compilations()
+event.register("numba:compile", _compilations)

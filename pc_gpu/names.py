@@ -4,16 +4,20 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from numbers import Integral
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pc_gpu.arrays import Array
 
+if TYPE_CHECKING:
+    import pandas
+
 SHOWN_NAMES = 5
 
 
 class Names:
-    def __init__(self, given: Iterable[Hashable] | None, count: int) -> None:
+    def __init__(self, given: Iterable[Hashable] | None, count: int, may_repeat: bool = False) -> None:
         if isinstance(given, (str, bytes, set, frozenset)):
             raise TypeError(f"names must be a list with one name per variable, not a {type(given).__name__}")
         self._count = count
@@ -21,7 +25,7 @@ class Names:
             self.labels = list(given.tolist() if hasattr(given, "tolist") else given)
             if len(self.labels) != count:
                 raise ValueError(f"there are {len(self.labels)} names for {count} variables (variables are columns)")
-            if len(set(self.labels)) < count:
+            if not may_repeat and len(set(self.labels)) < count:
                 repeated = [name for name, times in Counter(self.labels).items() if times > 1]
                 raise ValueError(f"names must be unique; repeated: {first_few(repeated)}")
 
@@ -62,6 +66,11 @@ class Names:
             if not (padded and extreme == -1):
                 self.index(int(extreme))
         return keys.astype(np.int64, copy=False)
+
+    def take(self, positions: Array) -> "pandas.Index":
+        import pandas
+
+        return pandas.Index(self.labels, tupleize_cols=False)[positions]
 
     def describe(self, positions: Iterable[int]) -> str:
         return first_few([self.labels[position] for position in positions])

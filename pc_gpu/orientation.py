@@ -1,30 +1,40 @@
 """From a skeleton to a CPDAG: the arrows of prior knowledge, then colliders, then Meek's rules."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pc_gpu.arrays import Array
 from pc_gpu.colliders import AMBIGUOUS, COLLIDER, Triples
 from pc_gpu.config import MAX_TRIPLES
 from pc_gpu.constraints import Constraints
-from pc_gpu.graph.arrows import Arrows, add_groups, add_together, no_arrows
+from pc_gpu.degenerate import Reduction
+from pc_gpu.graph.arrows import Arrows, Pulse, add_groups, add_together, no_arrows
+from pc_gpu.graph.matrices import split_pdag, write_pdag
 from pc_gpu.graph.meek import close_under_meek
 from pc_gpu.graph.neighbours import Neighbours
 from pc_gpu.skeleton import Search
+
+
+class MarkedGraph(NamedTuple):
+    graph: Neighbours
+    directed: Array  # per slot
+    conflict: Array
 
 
 def can_orient(search: Search, constraints: Constraints) -> bool:
     return search.complete or search.graph.count_triples(constraints.leading_regulators) <= MAX_TRIPLES
 
 
-def orient(graph: Neighbours, triples: Triples, constraints: Constraints, tie: float) -> Arrows:
+def orient(graph: Neighbours, triples: Triples, constraints: Constraints, tie: float, pulse: Pulse) -> Arrows:
     arrows = _known_arrows(graph, constraints)
     # Under every rule, the larger margin wins a clash.
     colliders = np.flatnonzero((triples.verdict == COLLIDER) & ~np.isnan(triples.margin))
     colliders = colliders[np.argsort(-triples.margin[colliders])]
     ranked = triples.margin[colliders]
     starts = np.flatnonzero(np.concatenate([[True], ranked[:-1] - ranked[1:] > tie, [len(ranked) > 0]]))
-    add_groups(arrows, graph.mirror[triples.slots[colliders]], starts)
-    close_under_meek(arrows, not constraints.is_empty, triples.slots[triples.verdict == AMBIGUOUS])
+    add_groups(arrows, graph.mirror[triples.slots[colliders]], starts, pulse)
+    close_under_meek(arrows, not constraints.is_empty, triples.slots[triples.verdict == AMBIGUOUS], pulse)
     return arrows
 
 
@@ -39,7 +49,26 @@ def _known_arrows(graph: Neighbours, constraints: Constraints) -> Arrows:
     return arrows
 
 
-def enforce(graph: Neighbours, directed: Array, constraints: Constraints) -> tuple[Neighbours, Arrows]:
+def over_variables(
+    searched: Neighbours, arrows: Arrows | None, reduction: Reduction, constraints: Constraints
+) -> MarkedGraph:
+    """The searched graph with its arrows and conflicts, renumbered and with the columns that were set aside."""
+    unset = np.zeros(len(searched.indices), bool)
+    directed, conflict = (unset, unset) if arrows is None else (arrows.directed, arrows.conflict)
+    if reduction.is_identity:
+        return MarkedGraph(searched, directed, conflict)
+    graph, directed = split_pdag(reduction.restore(write_pdag(searched, directed)))
+    new_conflict = np.zeros_like(directed)
+    if len(reduction.searched) < graph.n_nodes and not constraints.is_empty:
+        graph, lawful = _enforce(graph, directed, constraints)
+        directed, new_conflict = (flags & (arrows is not None) for flags in (lawful.directed, lawful.conflict))
+    x, y = reduction.node[graph.owners], reduction.node[graph.indices]
+    slots = np.full(len(x), -1)
+    slots[x >= 0] = searched.find(x[x >= 0], y[x >= 0])
+    return MarkedGraph(graph, directed, new_conflict | np.append(conflict, False)[slots])
+
+
+def _enforce(graph: Neighbours, directed: Array, constraints: Constraints) -> tuple[Neighbours, Arrows]:
     """Hold columns that the search never saw, twins and constants, to their own knowledge."""
     edges, required = graph.edges(), constraints.required
     edges = np.concatenate([edges[~constraints.excludes(*edges.T)], required[graph.find(*required.T) < 0]])

@@ -1,27 +1,28 @@
 """What `pc` returns."""
 
 import html
-from collections.abc import Hashable
-from contextlib import closing
+import os
+from collections.abc import Hashable, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
 
-from pc_gpu import fisher
+from pc_gpu import __version__, fisher
 from pc_gpu.arrays import Array
+from pc_gpu.backends.gaussian import GaussianBackend
 from pc_gpu.colliders import VERDICTS, Triples, with_target_pairs
+from pc_gpu.correlations import Correlations
 from pc_gpu.diagnostics import warn
 from pc_gpu.evidence import set_size_limit, small_subsets
-from pc_gpu.graph.arrows import Arrows
+from pc_gpu.forecast import Level
 from pc_gpu.graph.extension import extend
-from pc_gpu.graph.matrices import split_pdag, write_pdag
-from pc_gpu.graph.neighbours import Neighbours
-from pc_gpu.orientation import enforce
+from pc_gpu.graph.matrices import write_pdag
+from pc_gpu.orientation import MarkedGraph
 from pc_gpu.problem import Problem
 from pc_gpu.sepsets import sepset_members
-from pc_gpu.skeleton import Level, Search
+from pc_gpu.skeleton import Search
 
 if TYPE_CHECKING:
     import networkx
@@ -30,53 +31,43 @@ if TYPE_CHECKING:
 EDGE_TYPES = ("undirected", "directed")
 
 
-def _over_variables(problem: Problem, searched: Neighbours, arrows: Arrows | None) -> tuple[Neighbours, Array, Array]:
-    """The searched graph with its arrows and conflicts, renumbered and with the columns that were set aside."""
-    unset = np.zeros(len(searched.indices), bool)
-    directed, conflict = (unset, unset) if arrows is None else (arrows.directed, arrows.conflict)
-    reduction = problem.reduction
-    if reduction.is_identity:
-        return searched, directed, conflict
-    graph, directed = split_pdag(reduction.restore(write_pdag(searched, directed)))
-    new_conflict = np.zeros_like(directed)
-    if len(reduction.searched) < graph.n_nodes and not problem.constraints.is_empty:
-        graph, lawful = enforce(graph, directed, problem.constraints)
-        directed, new_conflict = (flags & (arrows is not None) for flags in (lawful.directed, lawful.conflict))
-    x, y = reduction.node[graph.owners], reduction.node[graph.indices]
-    slots = np.full(len(x), -1)
-    slots[x >= 0] = searched.find(x[x >= 0], y[x >= 0])
-    return graph, directed, new_conflict | np.append(conflict, False)[slots]
-
-
 class Result:
     """A CPDAG with its evidence.
 
     Attributes:
         backend: "cuda", "cpu", or "python" for an Oracle or a CustomTest.
         alpha, n_samples, colliders: What ran. `n_samples` is None without data.
-        complete: False when `max_level` stopped a search that had more to test.
-        oriented: False when that left too many triples to orient.
+        options, version: All options as plain values, and the release of pc-gpu that ran.
+        complete: False when `max_level` or `time_limit` stopped a search that had more to test.
+        oriented: False when that left too many triples, or too little time, to orient.
         undefined_tests: True when an edge stayed that had a test with no residual variance.
         timings: Seconds by stage of the call.
     """
 
+    options: dict[str, Any]
     timings: dict[str, float]
 
     def __init__(
-        self, problem: Problem, search: Search, colliders: str, triples: Triples | None, arrows: Arrows | None
+        self, problem: Problem, search: Search, triples: Triples | None, graph: MarkedGraph, colliders: str
     ) -> None:
         self.backend, self.alpha, self.n_samples = problem.backend.name, problem.alpha, problem.n_samples
-        self.colliders, self.complete, self.oriented = colliders, search.complete, arrows is not None
-        self.undefined_tests = search.undefined_tests
+        self.colliders, self.complete, self.oriented = colliders, search.complete, triples is not None
+        self.undefined_tests, self.version = search.undefined_tests, __version__
         self._problem, self._search, self._triples = problem, search, triples
         self._reduction, self._names = problem.reduction, problem.names
-        self._graph, self._directed, self._conflict = _over_variables(problem, search.graph, arrows)
+        self._graph, self._directed, self._conflict = graph
         self.adjacency: sparse.csr_array = write_pdag(self._graph, self._directed)
         """Boolean: `[i, j]` alone is i -> j, and both ways is i - j."""
 
     @property
     def names(self) -> list[Hashable]:
         return self._names.labels
+
+    @property
+    def stopped_by(self) -> str | None:
+        """The option that ended an incomplete search."""
+        reached = self.options["max_level"] == len(self._search.levels) - 1
+        return None if self.complete else "max_level" if reached else "time_limit"
 
     @cached_property
     def skeleton(self) -> sparse.csr_array:
@@ -95,11 +86,6 @@ class Result:
         graph = self._graph
         return np.flatnonzero(self._directed | ((graph.owners < graph.indices) & ~self._directed[graph.mirror]))
 
-    def _labels(self, variables: Array) -> "pandas.Index":
-        import pandas
-
-        return pandas.Index(self.names, tupleize_cols=False)[variables]
-
     def edges(self) -> "pandas.DataFrame":
         """One row per edge: source, target, type, conflict, partial_correlation and p_value.
 
@@ -114,15 +100,15 @@ class Result:
         # Twins need no test, and a constant, whose edge knowledge required, has none.
         correlation, p_value = np.where(x < 0, np.nan, 1.0), np.where(x < 0, np.nan, 0.0)
         tested = (x >= 0) & (x != y)
-        with closing(self._problem.backend.on_host()) as backend:
+        with self._problem.backend.on_host() as backend:
             pairs = x[tested], y[tested], np.full(tested.sum(), -1)
             weakest = small_subsets(backend, self._search.graph, *pairs, set_size_limit(backend, self._search))
         correlation[tested] = np.clip(weakest.correlation[:, 0], -1, 1)
         p_value[tested] = fisher.p_value(weakest.statistic[:, 0])
         return pandas.DataFrame(
             {
-                "source": self._labels(source),
-                "target": self._labels(target),
+                "source": self._names.take(source),
+                "target": self._names.take(target),
                 "type": pandas.Index(EDGE_TYPES)[self._directed[slots].astype(int)],
                 "conflict": self._conflict[slots],
                 "partial_correlation": correlation * sign[source] * sign[target],
@@ -140,15 +126,15 @@ class Result:
         import pandas
 
         if self._triples is None:
-            raise ValueError("this skeleton has too many triples to judge; raise max_level or lower alpha")
+            raise ValueError("this skeleton was left unoriented; raise max_level or time_limit, or lower alpha")
         graph, variables = self._search.graph, self._reduction.searched
         triples = with_target_pairs(self._triples, graph, self._problem.backend.constraints)
         ends = np.sort(variables[graph.indices[triples.slots]], axis=1)
         return pandas.DataFrame(
             {
-                "x": self._labels(ends[:, 0]),
-                "y": self._labels(variables[graph.owners[triples.slots[:, 0]]]),
-                "z": self._labels(ends[:, 1]),
+                "x": self._names.take(ends[:, 0]),
+                "y": self._names.take(variables[graph.owners[triples.slots[:, 0]]]),
+                "z": self._names.take(ends[:, 1]),
                 "verdict": pandas.Index(VERDICTS)[triples.verdict],
                 "margin": triples.margin,
                 "y_in_sepset": triples.in_sepset,
@@ -171,7 +157,7 @@ class Result:
         nodes = np.sort(self._reduction.node[variables])
         if nodes[0] < 0:
             return ()
-        with closing(self._problem.backend.on_host()) as backend:
+        with self._problem.backend.on_host() as backend:
             if backend.constraints.excludes(nodes[:1], nodes[1:])[0]:
                 return None
             members = np.union1d(*sepset_members(backend, self._search, *nodes.tolist())[1:])
@@ -207,7 +193,42 @@ class Result:
             warn(problem)
         return self._digraph(dag)
 
-    def _summary(self) -> dict[str, str]:
+    def correlations(self) -> Correlations:
+        """Over the searched nodes, on the host. For this package's own analyses."""
+        with self._problem.backend.on_host() as backend:
+            if not isinstance(backend, GaussianBackend):
+                raise ValueError("this needs correlations, and a result from an Oracle or a CustomTest has none")
+            return backend.correlations
+
+    def effects(
+        self, cause: Hashable, targets: Iterable[Hashable] | None = None, *, standardised: bool = False
+    ) -> "pandas.DataFrame":
+        """The possible total effects of `cause` (local IDA): target, minimum, maximum and lower_bound."""
+        from pc_gpu.analyses.effects import effects
+
+        return effects(self, cause, targets, standardised=standardised)
+
+    def causes(
+        self, target: Hashable, causes: Iterable[Hashable] | None = None, *, standardised: bool = False
+    ) -> "pandas.DataFrame":
+        """The reverse of `effects`: all causes, ranked by their least absolute effect on `target`."""
+        from pc_gpu.analyses.effects import causes as rank_causes
+
+        return rank_causes(self, target, causes, standardised=standardised)
+
+    def plot(self, around: Any, radius: int = 1, ax: Any = None) -> Any:
+        """Draw the neighbourhood of a variable, or of a list of them, with matplotlib. Returns the Axes."""
+        from pc_gpu.outputs import plot_neighbourhood
+
+        return plot_neighbourhood(self, around, radius, ax)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write everything to one file for `pc_gpu.load`. It holds correlations, and no value of any sample."""
+        from pc_gpu.saving import save
+
+        save(self, path)
+
+    def summary(self) -> dict[str, str]:
         slots, levels = self._edge_slots(), self._search.levels
         directed, conflicts = (int(flags[slots].sum()) for flags in (self._directed, self._conflict))
         samples = "" if self.n_samples is None else f", {self.n_samples:,} samples"
@@ -220,8 +241,8 @@ class Result:
         }
         constants, duplicates = len(self._reduction.constants()), len(self._reduction.duplicates())
         notes = {
-            "stopped early by max_level": not self.complete,
-            "too many triples to orient": not self.oriented,
+            f"stopped early by {self.stopped_by}": not self.complete,
+            "too many triples to orient" if self.stopped_by == "max_level" else "not oriented": not self.oriented,
             "some tests were undefined and removed nothing": self.undefined_tests,
             f"{constants:,} constant column(s)": constants,
             f"{duplicates:,} duplicate column(s)": duplicates,
@@ -231,12 +252,11 @@ class Result:
         return summary
 
     def __repr__(self) -> str:
-        return "\n".join(["PC result", *(f"  {key:<7} {text}" for key, text in self._summary().items())])
+        return "\n".join(["PC result", *(f"  {key:<7} {text}" for key, text in self.summary().items())])
 
     def _repr_html_(self) -> str:
         cell = 'style="text-align: left"'
         rows = (
-            f"<tr><th {cell}>{key}</th><td {cell}>{html.escape(text)}</td></tr>"
-            for key, text in self._summary().items()
+            f"<tr><th {cell}>{key}</th><td {cell}>{html.escape(text)}</td></tr>" for key, text in self.summary().items()
         )
         return f"<table><caption>PC result</caption>{''.join(rows)}</table>"

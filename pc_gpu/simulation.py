@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from pc_gpu.arrays import Array
-from pc_gpu.sources import check_count
+from pc_gpu.options import check_count
 
 
 class Simulation(NamedTuple):

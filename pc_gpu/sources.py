@@ -2,17 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 from pc_gpu.graph.matrices import GraphLike, node_labels
 from pc_gpu.graph.separation import Separation
-
-
-def check_count(name: str, value: object, least: int) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return int(value)
+from pc_gpu.options import check_count
 
 
 @dataclass(frozen=True, eq=False)

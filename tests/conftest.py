@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pc_gpu import CudaUnavailableError, correlations
+from pc_gpu import CudaUnavailableError, degenerate, standardising
 from pc_gpu.backends import gaussian
 from pc_gpu.backends.cpu import screen, workers
 from pc_gpu.backends.cuda import device, runtime
@@ -48,13 +48,14 @@ def restless_gpu():
 def shrink_batches(monkeypatch):
     monkeypatch.setattr(gaussian, "MIN_BOUNDED_PREFIXES", 1)
     monkeypatch.setattr(gaussian, "ENTRIES_PER_BLOCK", 100)
-    monkeypatch.setattr(correlations, "ENTRIES_PER_STEP", 2000)
+    monkeypatch.setattr(standardising, "ENTRIES_PER_STEP", 2000)
+    monkeypatch.setattr(degenerate, "ENTRIES_PER_STEP", 2000)
     monkeypatch.setattr(gaussian, "CANDIDATES_PER_TASK", 3)
     monkeypatch.setattr(gaussian, "TASKS_PER_BATCH", 50)
     monkeypatch.setattr(neighbours, "ITEMS_PER_CALL", 7)
     monkeypatch.setattr(screen, "TILE", 32)
     monkeypatch.setattr(workers, "INLINE_COST", 1)
-    monkeypatch.setattr(workers, "thread_count", lambda: 3)
+    monkeypatch.setattr(workers, "usable_cpus", lambda: 3)
     monkeypatch.setattr(device, "OPERATIONS_PER_LAUNCH", 30_000)
     monkeypatch.setattr(device, "EDGES_PER_LAUNCH", 50)
 
@@ -69,7 +70,7 @@ def backend(request, monkeypatch):
         require_compiler()
     if kind in ("emulated", "gpu-shrunk"):
         gpu = emulated_gpu() if kind == "emulated" else restless_gpu()
-        monkeypatch.setattr(runtime, "open_gpu", lambda: gpu)
+        monkeypatch.setattr(runtime, "open_gpu", lambda number=None: gpu)
     if kind not in ("cpu", "gpu"):
         shrink_batches(monkeypatch)
     return "cpu" if kind.startswith("cpu") else "cuda"

@@ -14,7 +14,7 @@ if __name__ == "__main__":
     if not emulated:
         # Without the pool each array is an allocation of its own, whose bounds the sanitizer knows.
         gpu.xp.cuda.set_allocator(None)
-    runtime.open_gpu = lambda: gpu
+    runtime.open_gpu = lambda number: gpu
     for data in factor_data(15 if emulated else 45, 800, seed=0, factors=3), factor_data(177, 12, seed=1):
         assert (pc_gpu.pc(data, backend="cuda").adjacency != pc_gpu.pc(data, backend="cpu").adjacency).nnz == 0
         known = pc_gpu.Knowledge(regulators=range(1, 12), required=[(3, 4)], gaps=[(5, 6), (2, 9)])

@@ -112,7 +112,7 @@ def test_too_many_parents_gain_nothing(k):
     assert bic(given_dag(data, [(parent, k) for parent in range(k)])) == pytest.approx(expected, rel=1e-10)
 
 
-@pytest.mark.filterwarnings("ignore:max_level")
+@pytest.mark.filterwarnings("ignore:with max_level")
 @pytest.mark.parametrize("oriented", [True, False])
 def test_a_dense_graph_loses(monkeypatch, oriented):
     monkeypatch.setattr(orientation, "MAX_TRIPLES", 10**7 if oriented else 1)

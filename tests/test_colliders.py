@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import pc_gpu
-from pc_gpu.colliders import RULES
+from pc_gpu.options import RULES
 from tests.problems import assert_agrees, exact_correlations, factor_data, random_dag
 from tests.reference import NaivePC
 from tests.test_reference import tied_correlations

@@ -38,7 +38,7 @@ def test_kernels_compile_without_spills(architecture):
 
 def test_emulation_at_full_warp_and_block_size(monkeypatch):
     require_compiler()
-    monkeypatch.setattr(runtime, "open_gpu", lambda: emulated_gpu(Shape(search_blocks=1)))
+    monkeypatch.setattr(runtime, "open_gpu", lambda number: emulated_gpu(Shape(search_blocks=1)))
     for data in SMALL, factor_data(140, 15, seed=1):
         assert_same(pc_gpu.pc(data, backend="cuda"), pc_gpu.pc(data, backend="cpu"))
 
@@ -76,7 +76,7 @@ def test_cuda_without_a_card_says_so(monkeypatch):
 def test_auto_takes_the_gpu_for_large_problems_that_fit(monkeypatch):
     require_compiler()
     gpu = emulated_gpu()
-    monkeypatch.setattr(runtime, "open_gpu", lambda: gpu)
+    monkeypatch.setattr(runtime, "open_gpu", lambda number: gpu)
     assert pc_gpu.pc(SMALL).backend == "cpu"
     monkeypatch.setattr(choice, "GPU_DEEP_VARIABLES", 14)
     assert pc_gpu.pc(SMALL).backend == "cuda"
@@ -92,11 +92,12 @@ def test_cupy_arrays_stay_on_the_device(cupy):
 
     expected = pc_gpu.pc(SMALL, backend="cpu")
     on_device = cupy.asarray(SMALL)
-    for source in on_device, cupyx.scipy.sparse.csr_matrix(on_device), pc_gpu.Covariance(cupy.cov(on_device.T), 800):
+    for source in on_device, pc_gpu.Covariance(cupy.cov(on_device.T), 800):
         result = pc_gpu.pc(source)
-        assert result.backend == "cuda" and isinstance(result._problem.backend._correlations.table, cupy.ndarray)
+        assert result.backend == "cuda" and isinstance(result._problem.backend.correlations.table, cupy.ndarray)
         assert_same(result, expected)
         assert_same(pc_gpu.pc(source, backend="cpu"), expected)
+    assert_same(pc_gpu.pc(cupyx.scipy.sparse.csr_matrix(on_device), backend="cuda"), expected)
     np.testing.assert_array_equal(on_device.get(), SMALL)
     found = pc_gpu.ci_test(on_device, cupy.array([0, 1]), 2, cupy.array([[3], [4]]))
     np.testing.assert_allclose(found, pc_gpu.ci_test(SMALL, [0, 1], 2, [[3], [4]]), atol=1e-12)

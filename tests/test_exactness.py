@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 
 import pc_gpu
-from pc_gpu import problem
-from pc_gpu.backends import gaussian
+from pc_gpu.backends import gaussian, plan
 from pc_gpu.backends.cpu import workers
 from tests.problems import factor_data
 
@@ -37,7 +36,7 @@ def test_the_bound_on_large_neighbourhoods(real_backend, monkeypatch):
 
 def test_dot_products_and_the_matrix_agree(real_backend, monkeypatch):
     from_rows = pc_gpu.pc(PROBLEMS["wide"], backend=real_backend)
-    monkeypatch.setattr(problem, "MATRIX_TO_DATA", 1000)
+    monkeypatch.setattr(plan, "MATRIX_TO_DATA", 1000)
     assert_same(from_rows, pc_gpu.pc(PROBLEMS["wide"], backend="cpu"))
 
 
@@ -45,7 +44,7 @@ def test_dot_products_and_the_matrix_agree(real_backend, monkeypatch):
 def test_runs_repeat_exactly_on_any_number_of_threads(real_backend, name, monkeypatch):
     tables = []
     for count in 1, 2, 7:
-        monkeypatch.setattr(workers, "thread_count", lambda count=count: count)
+        monkeypatch.setattr(workers, "usable_cpus", lambda count=count: count)
         tables.append(pc_gpu.pc(PROBLEMS[name], 0.01, backend=real_backend).edges())
     assert tables[0].equals(tables[1]) and tables[0].equals(tables[2])
 

@@ -4,7 +4,7 @@ import pytest
 
 import pc_gpu
 from pc_gpu import Knowledge
-from pc_gpu.colliders import RULES
+from pc_gpu.options import RULES
 from tests.problems import assert_agrees, factor_data, is_acyclic
 from tests.reference import NaivePC
 from tests.test_theory import classes

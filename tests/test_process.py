@@ -81,10 +81,11 @@ def run_python(*arguments, cwd, **environment):
     return run
 
 
-def test_the_example_runs_and_a_second_process_compiles_nothing(pytestconfig):
-    run_python("-m", "pc_gpu.example", cwd=pytestconfig.rootpath)
-    second = run_python("-m", "pc_gpu.example", cwd=pytestconfig.rootpath)
-    assert "true edges" in second.stdout and second.stderr == ""
+def test_a_second_process_compiles_nothing(pytestconfig):
+    program = "import pc_gpu; print(pc_gpu.pc(pc_gpu.simulate(2000, 100, seed=0).data, 0.001, backend='cpu'))"
+    run_python("-c", program, cwd=pytestconfig.rootpath)
+    second = run_python("-c", program, cwd=pytestconfig.rootpath)
+    assert "2,000 variables" in second.stdout and second.stderr == ""
 
 
 INSTALLED_RUN = """

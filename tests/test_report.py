@@ -8,8 +8,9 @@ import pandas
 import pytest
 from matplotlib.figure import Figure
 
-from pc_gpu import Oracle, PCWarning, pc, simulate
+from pc_gpu import Covariance, PCWarning, pc, simulate
 from pc_gpu.outputs import view, write_folder
+from tests.problems import exact_correlations
 from tests.test_outputs import SHOWN, analysis, awkward_result, chain_result, mixed_result
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
@@ -98,7 +99,9 @@ def test_page_agrees_with_the_result(open_report):
 
 
 def test_search_clicks_and_back(open_report):
-    result = pc(Oracle(networkx.DiGraph([("TP53BP1", "TP53"), ("ATM", "TP53"), ("TP53", "MDM2")])))
+    weights = np.zeros((4, 4))
+    weights[[0, 2, 1], [1, 1, 3]] = 0.7
+    result = pc(Covariance(exact_correlations(weights), 1000), names=["TP53BP1", "TP53", "ATM", "MDM2"])
     page = open_report(result)
     search(page, "mdm", "MDM2")
     assert [row[:2] for row in rows(page, "#neighbours")] == [["←", "TP53"]]

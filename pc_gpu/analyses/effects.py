@@ -59,7 +59,9 @@ def _ranking(result: "Result", role: str, variables: Array, bounds: Array) -> "p
     import pandas
 
     order = np.lexsort((-abs(bounds).max(axis=1), -bounds[:, 2]))
-    return pandas.DataFrame({role: result._labels(variables[order]), **dict(zip(BOUNDS, bounds[order].T, strict=True))})
+    return pandas.DataFrame(
+        {role: result._names.take(variables[order]), **dict(zip(BOUNDS, bounds[order].T, strict=True))}
+    )
 
 
 def _bounds(result: "Result", causes: Array, targets: Array, standardised: bool) -> Array:

@@ -54,9 +54,9 @@ def batches(count: int, entries_each: int) -> Iterator[slice]:
 def between(correlations: Correlations, rows: Array, columns: Array) -> Array:
     """The block of these rows and columns; leading axes make a stack of blocks."""
     table = correlations.table
-    return (
-        table[rows[..., :, None], columns[..., None, :]] if correlations.is_matrix else table[rows] @ table[columns].mT
-    )
+    if correlations.is_matrix:
+        return table[rows[..., :, None], columns[..., None, :]]
+    return correlations.finish(table[rows] @ table[columns].mT)
 
 
 def regress(correlations: Correlations, families: Array) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
 """The questions that the host loop asks. Answers are in |test statistics|: the smaller, the more independent."""
 
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from pc_gpu import fisher
 from pc_gpu.arrays import Array
 from pc_gpu.constraints import Constraints
 from pc_gpu.graph.neighbours import Candidates, Neighbours
+from pc_gpu.memory import Budget
 
 
 class MarginalLevel(NamedTuple):
@@ -41,6 +43,7 @@ class Tally(NamedTuple):
 class Backend(ABC):
     name: str
     constraints: Constraints
+    memory: Budget  # on the host
     n_variables: int
     deepest_level: int
     critical: float  # a statistic at or below this means independence
@@ -85,11 +88,7 @@ class Backend(ABC):
         """For each job (x, y, via), over subsets of pools[x] + via and of pools[y] + via. -1 stands for none."""
 
     @abstractmethod
-    def close(self) -> None:
-        """Give back threads and working memory. Only `on_host` may follow."""
-
-    @abstractmethod
-    def on_host(self) -> "Backend":
+    def on_host(self) -> AbstractContextManager["Backend"]:
         """The same tests on the CPU, for the small questions that a result is asked later."""
 
     def single_statistics(self, x: int, y: int) -> Array:

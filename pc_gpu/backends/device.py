@@ -1,14 +1,45 @@
 """What a device computes. It sees correlations and thresholds, and knows nothing of alpha, samples or arrows."""
 
-import math
-from functools import lru_cache
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from pc_gpu.arrays import Array, DeviceArray
+from pc_gpu.arrays import Array, DeviceArray, expand_runs, offsets_of
 from pc_gpu.constraints import Permissions
 from pc_gpu.correlations import Correlations
+from pc_gpu.machine import free_memory
+from pc_gpu.memory import Budget
+from pc_gpu.progress import Progress
+
+
+class Resources(NamedTuple):
+    """What a run may use on the host."""
+
+    progress: Progress
+    memory: Budget
+    threads: int | None = None
+
+    @classmethod
+    def unlimited(cls, threads: int | None = None) -> "Resources":
+        return cls(Progress(), Budget(None, free_memory), threads)
+
+
+Rules = tuple[Permissions, float, float]
+
+
+class Marginal(NamedTuple):
+    """What the questions of levels 0 and 1 share. A device keeps what it made of the last one that it saw."""
+
+    correlations: Correlations
+    permissions: Permissions
+    tau0: float
+    tau1: float
+    is_panel: bool = False  # only each node's correlations with the regulators are held, so no edges can be listed
+
+    @property
+    def rules(self) -> "Rules":
+        return self.permissions, self.tau0, self.tau1
 
 
 class SetSearch(NamedTuple):
@@ -22,6 +53,7 @@ class SetSearch(NamedTuple):
     level: int
     definite: bool  # whether the correlations are known to be positive semidefinite, as those of data are
     bounded: Array  # per node: whether variance floors are worth finding
+    pending: Array  # per slot: whether it is still to be searched from its owner's side
     limits: Array  # per edge: the |r| to get within; negative for an edge that is not, or no longer, searched
     undefined: Array  # per edge: whether it met an undefined test
     collect: bool  # False: a hit makes the limit negative. True: it lowers the limit, and is noted in `best_with`
@@ -29,28 +61,63 @@ class SetSearch(NamedTuple):
     offsets: Array  # per slot: its start in `best_with`
     best_with: Array  # per slot and candidate of its owner: the least |r| noted for a set with that candidate
 
+    def owners(self, slots: Array) -> Array:
+        return self.indices[self.mirror[slots]]
 
-class Device(Protocol):
+    def open_among(self, slots: Array) -> Array:
+        return slots[self.pending[slots] & (self.limits[np.minimum(slots, self.mirror[slots])] >= 0)]
+
+    def part(self, slots: Array) -> "SetSearch":
+        """A search of its own for these sorted slots, which come first in it. Their mirrors follow, in no list."""
+        count, owners, n_nodes = len(slots), self.owners(slots), len(self.indptr) - 1
+        n_edges = np.bincount(owners, minlength=n_nodes)
+        lengths = np.diff(self.candidate_indptr) * (n_edges > 0)
+        node, place = expand_runs(lengths)
+        offsets = offsets_of(lengths[owners] * self.collect)
+        return self._replace(
+            indptr=offsets_of(n_edges),
+            indices=np.append(self.indices[slots], owners),
+            mirror=np.roll(np.arange(2 * count), count),
+            candidate_indptr=offsets_of(lengths),
+            candidates=self.candidates[self.candidate_indptr[node] + place],
+            pending=np.arange(2 * count) < count,
+            limits=np.tile(self.limits[np.minimum(slots, self.mirror[slots])], 2),
+            undefined=np.zeros(2 * count, bool),
+            offsets=offsets,
+            best_with=np.full(offsets[-1], np.inf),
+        )
+
+    def merge(self, slots: Array, limits: Array, undefined: Array, best_with: Array) -> None:
+        """Take in the answers of `part(slots)`."""
+        edges = np.minimum(slots, self.mirror[slots])
+        np.minimum.at(self.limits, edges, limits[: len(slots)])
+        self.undefined[edges[undefined[: len(slots)]]] = True
+        if self.collect:
+            slot, place = expand_runs(np.diff(self.candidate_indptr)[self.owners(slots)])
+            self.best_with[self.offsets[slots][slot] + place] = best_with
+        self.pending[slots] = False
+
+
+class Searcher(Protocol):
+    """One device, or several that act as one."""
+
     name: str
-    xp: Any  # NumPy or CuPy
+    resources: Resources
 
-    def close(self) -> None:
-        """Give back threads and memory."""
+    def marginal_degrees(self, marginal: Marginal) -> Array:
+        """Level 0: for each node, how many regulators stay adjacent."""
 
-    def gram(self, rows: DeviceArray) -> DeviceArray:
-        """rows @ rows.T, in steps short enough for Ctrl-C."""
-
-    def marginal_degrees(self, correlations: Correlations, permissions: Permissions, tau: float) -> Array:
-        """Level 0: for each node, how many regulators stay adjacent. Level 1's questions build on this call."""
-
-    def first_order_edges(self, correlations: Correlations, tau: float) -> tuple[Array, int]:
+    def first_order_edges(self, marginal: Marginal) -> tuple[Array, int]:
         """Level 1: the surviving pairs, as int32 rows in any order, and the number of tests."""
 
-    def best_single(self, correlations: Correlations, x: Array, y: Array, limit: float) -> Array:
+    def best_single(self, marginal: Marginal, x: Array, y: Array, limit: float) -> Array:
         """The least |r(x, y | k)| over level 1's candidates k of either end; infinity if none is within `limit`."""
 
     def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> int:
-        """Search the edges of `nodes` from their side, and return the number of tests."""
+        """Search the pending slots, all of which belong to `nodes`, and return the number of tests.
+
+        Whenever the progress is updated, no slot that has stopped pending has an answer outstanding.
+        """
 
     def tally_subsets(self, correlations: Correlations, pools: Array, tasks: Array, taus: Array) -> tuple[Array, Array]:
         """For each task (x, y, via, n_fixed, mask): test the subsets of via + pools[x], and of via + pools[y].
@@ -66,11 +133,25 @@ class Device(Protocol):
         """r(x, y | set) for each row of `sets`, which is padded with -1; NaN where undefined."""
 
 
-def subset_counts(sizes: Array, chosen: int) -> Array:
-    """Binomial coefficients as floats, capped far above what any search could finish."""
-    return _binomials(1 << int(sizes.max(initial=0)).bit_length(), chosen)[sizes]
+class Device(Searcher, Protocol):
+    xp: Any  # NumPy or CuPy
+    memory: Budget  # where its arrays live
+    needs_matrix: bool  # whether `search_sets` and `tally_subsets` form the whole matrix of the rows that they get
 
+    def activated(self) -> AbstractContextManager[Any]:
+        """The calling thread must be inside this to use the device."""
 
-@lru_cache(maxsize=256)
-def _binomials(count: int, chosen: int) -> Array:
-    return np.array([float(min(math.comb(size, chosen), 10**100)) for size in range(count)])
+    def release(self) -> None:
+        """Give back threads and memory. The device can still be used."""
+
+    def table_bytes(self, n_variables: int, n_regulators: int) -> float:
+        """What it builds from standardised rows for levels 0 and 1."""
+
+    def working_bytes(self, n_variables: int) -> float:
+        """What it needs besides, before there are neighbour lists."""
+
+    def gram(self, rows: DeviceArray) -> DeviceArray:
+        """rows @ rows.T, in steps short enough for Ctrl-C."""
+
+    def has_single(self, marginal: Marginal, x: Array, y: Array) -> Array:
+        """Whether level 1 separates these pairs."""

@@ -1,6 +1,9 @@
 """Fisher's z tests on either device: thresholds, statistics and batching, written once for both."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 
@@ -8,12 +11,13 @@ from pc_gpu import fisher
 from pc_gpu.arrays import Array, expand_runs, offsets_of, to_host
 from pc_gpu.backends.base import Backend, BestSets, MarginalLevel, Tally, Verdicts
 from pc_gpu.backends.cpu.device import CpuDevice
-from pc_gpu.backends.device import Device, SetSearch, subset_counts
+from pc_gpu.backends.device import Marginal, Resources, Searcher, SetSearch
+from pc_gpu.backends.splitting import subset_counts
 from pc_gpu.config import BOUND_SLACK, CORRELATION_TIE, EVIDENCE_SET_SIZE, MAX_TRIPLES
 from pc_gpu.constraints import Constraints
 from pc_gpu.correlations import Correlations
 from pc_gpu.graph.neighbours import Candidates, Neighbours
-from pc_gpu.progress import Progress
+from pc_gpu.progress import Work
 
 # Floors cost about degree^3 per node. They pay from this many prefixes on, and up to this degree.
 MIN_BOUNDED_PREFIXES = 64
@@ -26,7 +30,7 @@ TASKS_PER_BATCH = 1 << 17
 
 class GaussianBackend(Backend):
     def __init__(
-        self, correlations: Correlations, n_samples: int, constraints: Constraints, critical: float, device: Device
+        self, correlations: Correlations, n_samples: int, constraints: Constraints, critical: float, device: Searcher
     ) -> None:
         self.name = device.name
         self.n_variables = correlations.n_variables
@@ -34,17 +38,22 @@ class GaussianBackend(Backend):
         self.constraints = constraints
         self.critical = critical
         self.tie = CORRELATION_TIE * math.sqrt(n_samples)
-        self._correlations = correlations
+        self.correlations = correlations
         self._n_samples = n_samples
         self._device = device
+        self.memory = device.resources.memory
 
     def _threshold(self, level: int) -> float:
         return fisher.threshold(self.critical, self._n_samples, level)
 
+    @cached_property
+    def _marginal(self) -> Marginal:
+        tau1 = self._threshold(min(1, self.deepest_level))
+        return Marginal(self.correlations, self.constraints.permissions(), self._threshold(0), tau1)
+
     def marginal_level(self) -> MarginalLevel:
-        permissions, p = self.constraints.permissions(), self.n_variables
-        degrees = self._device.marginal_degrees(self._correlations, permissions, self._threshold(0))
-        r = permissions.n_regulators
+        degrees = self._device.marginal_degrees(self._marginal)
+        p, r = self.n_variables, self._marginal.permissions.n_regulators
         n_edges = int(degrees[:r].sum() // 2 + degrees[r:].sum()) + len(self.constraints.required)
         has_next = degrees.max() > 1 if self.constraints.is_empty else n_edges > 1
         return MarginalLevel(n_edges, r * (r - 1) // 2 + r * (p - r), bool(has_next))
@@ -53,7 +62,7 @@ class GaussianBackend(Backend):
         p, required, found = self.n_variables, self.constraints.required, []
         height = max(ENTRIES_PER_BLOCK // max(p, 1), 1)
         for top in range(0, int(self.constraints.regulator.sum()), height):
-            block = self._correlations.block(slice(top, top + height), slice(top, None))
+            block = self.correlations.block(slice(top, top + height), slice(top, None))
             pairs = np.argwhere(to_host(abs(block) > self._threshold(0))).astype(np.int32) + top
             pairs = pairs[pairs[:, 0] < pairs[:, 1]]
             if not self.constraints.is_empty:
@@ -61,10 +70,11 @@ class GaussianBackend(Backend):
                     ~self.constraints.excludes(*pairs.T) & ~np.isin(pairs @ [p, 1], np.sort(required) @ [p, 1])
                 ]
             found.append(pairs)
+            self._device.resources.progress.update(top / p)
         return np.concatenate([*found, required], dtype=np.int32)
 
     def first_order_edges(self) -> tuple[Array, int]:
-        edges, tests = self._device.first_order_edges(self._correlations, self._threshold(1))
+        edges, tests = self._device.first_order_edges(self._marginal)
         if not len(self.constraints.required):
             return edges, tests
         edges = edges[self._best_required_parent(*edges.T) > self.critical]
@@ -72,7 +82,7 @@ class GaussianBackend(Backend):
 
     def best_single(self, x: Array, y: Array) -> Array:
         ends = x.astype(np.int32), y.astype(np.int32)
-        best = self._device.best_single(self._correlations, *ends, self._threshold(1) + BOUND_SLACK)
+        best = self._device.best_single(self._marginal, *ends, self._threshold(1) + BOUND_SLACK)
         best = fisher.statistic(best, self._n_samples, 1)
         return np.minimum(best, self._best_required_parent(x, y)) if len(self.constraints.required) else best
 
@@ -89,12 +99,18 @@ class GaussianBackend(Backend):
         members = candidates.indices[candidates.indptr[owners[side]] + place]
         return self.statistics(owners[side], others[side], members[:, None]), lengths
 
+    def _fresh_work(self, graph: Neighbours, candidates: Candidates, level: int, limits: Array) -> Work:
+        """A checkpoint copies these in order while threads write them, so `pending` must come first."""
+        has_sets = candidates.degrees >= level + (candidates.indices is graph.indices)
+        pending = np.repeat(has_sets, graph.degrees)
+        return {"pending": pending, "limits": limits, "undefined": np.zeros(len(limits), bool)}
+
     def _search(
         self,
         graph: Neighbours,
         candidates: Candidates,
         level: int,
-        limits: Array,
+        work: Work,
         nodes: Array,
         offsets: Array,
         tie: float,
@@ -107,17 +123,18 @@ class GaussianBackend(Backend):
             *graph.lists,
             *candidates,
             level=level,
-            definite=self._correlations.definite,
+            definite=self.correlations.definite,
             bounded=bounded,
-            limits=limits,
-            undefined=np.zeros(len(limits), bool),
+            pending=work["pending"],
+            limits=work["limits"],
+            undefined=work["undefined"],
             collect=len(offsets) > 1,
             tie=tie,
             offsets=offsets,
             best_with=np.full(offsets[-1], np.inf),
         )
         nodes = nodes[degrees[nodes] >= level + (candidates.indices is graph.indices)]
-        return search, self._device.search_sets(self._correlations, search, nodes) if len(nodes) else 0
+        return search, self._device.search_sets(self.correlations, search, nodes) if len(nodes) else 0
 
     def separable(self, graph: Neighbours, candidates: Candidates, level: int) -> Verdicts:
         testable = self.constraints.testable(graph)
@@ -128,8 +145,9 @@ class GaussianBackend(Backend):
             return Verdicts(separated | separated[graph.mirror], len(statistics), False)
         limits = np.where(testable, self._threshold(level), -1.0)
         nodes = np.flatnonzero(graph.degrees)
-        search, tests = self._search(graph, candidates, level, limits, nodes, np.zeros(1, np.int64), 0.0)
-        separated = testable & (limits < 0)
+        with self._device.resources.progress.resume(**self._fresh_work(graph, candidates, level, limits)) as work:
+            search, tests = self._search(graph, candidates, level, work, nodes, np.zeros(1, np.int64), 0.0)
+        separated = testable & (search.limits < 0)
         # Which tests a removed edge met depends on the order of the search; an edge that stays met them all.
         undefined = bool((search.undefined & ~separated).any())
         return Verdicts(separated | separated[graph.mirror], tests, undefined)
@@ -141,13 +159,16 @@ class GaussianBackend(Backend):
         owners = graph.indices[graph.mirror[both]].astype(np.int64)
         lengths = candidates.degrees[owners]
         starts = offsets_of(lengths)
+        self.memory.require(32 * starts[-1], f"the sepsets of {len(slots):,} pairs", "Use a smaller alpha")
         if level == 1:
             best_with, tie = self._test_each_candidate(candidates, owners, graph.indices[both])[0], self.tie
         else:
             limits, offsets = np.full(len(graph.indices), -1.0), np.zeros(len(graph.indices) + 1, np.int64)
             limits[both] = self._threshold(level) + (0 if every else BOUND_SLACK)
             offsets[both], offsets[-1], tie = starts[:-1], starts[-1], 1.0 if every else CORRELATION_TIE
-            best_with = self._search(graph, candidates, level, limits, np.unique(owners), offsets, tie)[0].best_with
+            work = self._fresh_work(graph, candidates, level, limits)
+            work["pending"] &= limits >= 0
+            best_with = self._search(graph, candidates, level, work, np.unique(owners), offsets, tie)[0].best_with
         best = _least_per_pair(best_with, lengths)
         ceiling = np.full_like(best, self.critical) if every and level == 1 else best + tie
         inside = np.flatnonzero(best_with <= np.repeat(np.tile(ceiling, 2), lengths))
@@ -158,7 +179,7 @@ class GaussianBackend(Backend):
 
     def met_undefined_early(self, graph: Neighbours) -> bool:
         """Without duplicates, only an indefinite matrix can cause that. The edges' final neighbours are tried."""
-        if self._correlations.definite or graph.count_triples() > MAX_TRIPLES:
+        if self.correlations.definite or graph.count_triples() > MAX_TRIPLES:
             return False
         statistics, lengths = self._test_each_candidate(graph.candidates(), graph.owners, graph.indices)
         # Each edge also met its own far end as a candidate.
@@ -167,7 +188,7 @@ class GaussianBackend(Backend):
     def statistics(self, x: Array, y: Array, sets: Array | None = None) -> Array:
         sets = np.empty((len(x), 0)) if sets is None else sets
         indices = (np.ascontiguousarray(part, np.int32) for part in (x, y, sets))
-        r = self._device.partial_correlations(self._correlations, *indices)
+        r = self._device.partial_correlations(self.correlations, *indices)
         return fisher.statistic(fisher.possible(r), self._n_samples, sets.shape[1])
 
     def tally_subsets(self, pools: Array, jobs: Array, max_size: int) -> Tally:
@@ -181,7 +202,7 @@ class GaussianBackend(Backend):
             numbers = np.arange(first, min(first + TASKS_PER_BATCH, starts[-1]))
             job = np.searchsorted(starts, numbers, side="right") - 1 if n_fixed.any() else numbers
             tasks = np.column_stack([jobs[job], n_fixed[job], numbers - starts[job]]).astype(np.int32)
-            r, separating = self._device.tally_subsets(self._correlations, pools, tasks, taus)
+            r, separating = self._device.tally_subsets(self.correlations, pools, tasks, taus)
             statistics = fisher.statistic(r, self._n_samples, np.arange(max_size + 1))
             weakest = statistics.argmin(axis=2).ravel() + np.arange(0, r.size, max_size + 1)
             places, least = np.add.outer(2 * job, [0, 1]).ravel(), statistics.ravel()[weakest]
@@ -191,18 +212,29 @@ class GaussianBackend(Backend):
             tally.correlation.ravel()[places[is_best]] = r.ravel()[weakest[is_best]]
         return tally
 
-    def close(self) -> None:
-        self._device.close()
-        self._device = CpuDevice(Progress())
+    def detach(self, correlations: Correlations) -> None:
+        """Let go of the run's devices, and keep this copy of the correlations. Only `on_host` may follow."""
+        self.correlations, self._device = correlations, CpuDevice(Resources.unlimited(self._device.resources.threads))
+        self.memory = self._device.resources.memory
+        vars(self).pop("_marginal", None)
 
-    def on_host(self) -> Backend:
-        self._correlations = self._correlations.on_host()
-        return GaussianBackend(
-            self._correlations, self._n_samples, self.constraints, self.critical, CpuDevice(Progress())
-        )
+    @contextmanager
+    def on_host(self) -> Iterator[Backend]:
+        self.correlations = self.correlations.to(np)
+        device = CpuDevice(Resources.unlimited(self._device.resources.threads))
+        try:
+            yield GaussianBackend(self.correlations, self._n_samples, self.constraints, self.critical, device)
+        finally:
+            device.release()
 
-    def __getstate__(self) -> dict[str, object]:
-        return vars(self.on_host())
+    def __reduce__(self) -> tuple[object, ...]:
+        return detached_backend, (self.correlations.to(np), self._n_samples, self.constraints, self.critical)
+
+
+def detached_backend(
+    correlations: Correlations, n_samples: int, constraints: Constraints, critical: float
+) -> GaussianBackend:
+    return GaussianBackend(correlations, n_samples, constraints, critical, CpuDevice(Resources.unlimited()))
 
 
 def _least_per_pair(values: Array, lengths: Array) -> Array:

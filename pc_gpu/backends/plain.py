@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from itertools import combinations
 
 import numpy as np
@@ -9,10 +10,10 @@ import numpy as np
 from pc_gpu import fisher
 from pc_gpu.arrays import Array
 from pc_gpu.backends.base import Backend, BestSets, MarginalLevel, Tally, Verdicts
+from pc_gpu.backends.device import Resources
 from pc_gpu.config import CORRELATION_TIE
 from pc_gpu.constraints import Constraints
 from pc_gpu.graph.neighbours import Candidates, Neighbours
-from pc_gpu.progress import Progress
 
 PValue = Callable[[int, int, tuple[int, ...]], float]
 
@@ -21,12 +22,12 @@ class PlainBackend(Backend):
     name = "python"
     tie = CORRELATION_TIE
 
-    def __init__(self, p_value: PValue, constraints: Constraints, critical: float, progress: Progress) -> None:
+    def __init__(self, p_value: PValue, constraints: Constraints, critical: float, resources: Resources) -> None:
         self.n_variables = self.deepest_level = len(constraints.tier)
         self.constraints = constraints
         self.critical = critical
         self._p_value = p_value
-        self._progress = progress
+        self._progress, self.memory = resources.progress, resources.memory
         self._undefined_at_level_1 = False
         # Kept, so that a randomised test cannot later deny what it said at level 0.
         self._marginal = np.full((self.n_variables, self.n_variables), np.nan)
@@ -124,8 +125,5 @@ class PlainBackend(Backend):
             self._progress.update(job / len(jobs))
         return Tally(least, np.full_like(least, np.nan), separating)
 
-    def close(self) -> None:
-        """There is nothing to give back."""
-
-    def on_host(self) -> Backend:
-        return self
+    def on_host(self) -> AbstractContextManager[Backend]:
+        return nullcontext(self)

@@ -18,9 +18,11 @@ from pc_gpu.constraints import Constraints
 from pc_gpu.diagnostics import warn
 from pc_gpu.inputs import MIN_SAMPLES
 from pc_gpu.names import Names
-from pc_gpu.problem import open_problem
+from pc_gpu.options import Options, check_alpha
+from pc_gpu.problem import open_problems
 from pc_gpu.progress import Progress
 from pc_gpu.skeleton import Search, find_skeleton
+from pc_gpu.study import read_study
 
 # The priorities that each uc_rule takes, with the one that -1 stands for first.
 PRIORITIES = {0: (3, 0, 1, 2, 4), 1: (3, 0, 1, 2, 4), 2: (4, 2, 3)}
@@ -56,8 +58,8 @@ def pc(
         from causallearn.search.ConstraintBased.PC import pc as original
 
         warn(f"pc-gpu does not accelerate {what}, so causal-learn runs this call")
-        options = uc_rule, uc_priority, mvpc, correction_name, background_knowledge, verbose, show_progress
-        return original(data, alpha, indep_test, stable, *options, node_names, max_k, **kwargs)
+        rest = uc_rule, uc_priority, mvpc, correction_name, background_knowledge, verbose, show_progress
+        return original(data, alpha, indep_test, stable, *rest, node_names, max_k, **kwargs)
 
     unsupported = {
         "mvpc": mvpc,
@@ -80,10 +82,13 @@ def pc(
         return background.gaps()
 
     try:
+        alpha = check_alpha(alpha)
+        options = Options(backend=backend, names=node_names)
         with (
             closing(Progress(None if show_progress else False)) as bar,
-            open_problem(np.asarray(data), alpha, backend, node_names, constrain, bar) as problem,
+            open_problems(read_study(np.asarray(data), options, constrain), options, bar) as pose,
         ):
+            problem = pose(alpha)
             search = find_skeleton(problem.backend, max_k, bar)
             too_deep = _outruns_the_samples(search, problem.backend.deepest_level, max_k, uc_rule, priority)
             if not too_deep:

@@ -1,7 +1,6 @@
 """Builds causal-learn's own objects without their constructors, which take a Python step per pair of nodes."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from functools import cached_property
 from typing import Any
 
@@ -78,7 +77,7 @@ class Sepsets:
             return [(), ()]
         if nodes[0] == nodes[1] or nodes[1] in self._search.graph.of(nodes[0]):
             return None
-        with closing(problem.backend.on_host()) as backend:
+        with problem.backend.on_host() as backend:
             level, *members = sepset_members(backend, self._search, nodes[0], nodes[1], every=True)
         first, second = (tuple(problem.reduction.searched[side].tolist()) for side in members)
         return [first, second] if first or level == 0 else [second]

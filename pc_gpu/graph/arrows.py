@@ -1,5 +1,6 @@
 """Arrows on a skeleton, added in groups so that no directed cycle ever forms."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from pc_gpu.jit import helper, kernel
 
 GROUPS_PER_CALL = 4096
 _WAITING = -1
+Pulse = Callable[[float], None] | None  # told the share that is done, and may raise to stop the work
 
 
 class Arrows(NamedTuple):
@@ -34,7 +36,7 @@ def no_arrows(graph: Neighbours) -> Arrows:
     return Arrows(*graph.lists, directed, conflict, barred, proposed, *nodes)
 
 
-def add_groups(arrows: Arrows, proposals: Array, starts: Array) -> None:
+def add_groups(arrows: Arrows, proposals: Array, starts: Array, pulse: Pulse = None) -> None:
     """Apply proposals[starts[i]:starts[i + 1]] for each i in turn. A proposal is two slots with the same head.
 
     One that is barred, or would reverse an arrow or close a cycle, alone or with others of its group, is withheld,
@@ -42,6 +44,8 @@ def add_groups(arrows: Arrows, proposals: Array, starts: Array) -> None:
     """
     accepted = np.empty(len(proposals), bool)
     for first in range(0, len(starts) - 1, GROUPS_PER_CALL):
+        if pulse:
+            pulse(first / len(starts))
         _add_groups(arrows, proposals, starts[first : first + GROUPS_PER_CALL + 1], accepted)
 
 

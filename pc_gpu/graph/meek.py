@@ -3,12 +3,12 @@
 import numpy as np
 
 from pc_gpu.arrays import Array
-from pc_gpu.graph.arrows import Arrows, add_groups
+from pc_gpu.graph.arrows import Arrows, Pulse, add_groups
 from pc_gpu.graph.neighbours import find_slot
 from pc_gpu.jit import helper, inline, kernel
 
 
-def close_under_meek(arrows: Arrows, rule_4: bool = False, ambiguous: Array | None = None) -> None:
+def close_under_meek(arrows: Arrows, rule_4: bool = False, ambiguous: Array | None = None, pulse: Pulse = None) -> None:
     """Each round reads the graph as it stood when the round began, so the order of the nodes cannot matter.
 
     An edge demanded both ways, or one whose arrow would close a cycle, stays undirected and is marked as a conflict.
@@ -23,7 +23,7 @@ def close_under_meek(arrows: Arrows, rule_4: bool = False, ambiguous: Array | No
         n_demands, n_undecided = _demand(arrows, undecided[:n_undecided], demands, rule_4, ambiguous)
         if not n_demands:
             return
-        add_groups(arrows, demands, np.array([0, n_demands]))
+        add_groups(arrows, demands, np.array([0, n_demands]), pulse)
 
 
 @inline

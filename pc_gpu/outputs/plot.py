@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pc_gpu.arrays import Array
+from pc_gpu.options import check_count
 from pc_gpu.outputs.network import COLOURS, Network
-from pc_gpu.sources import check_count
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -16,6 +16,8 @@
 #define __launch_bounds__(...)
 using std::max;
 using std::min;
+inline double host_sinpi(double x) { return std::sin(x * M_PI); }
+#define sinpi host_sinpi
 
 static struct { unsigned x; } threadIdx, blockIdx, gridDim;
 

@@ -4,6 +4,8 @@ import ctypes
 import re
 import subprocess
 import tempfile
+import threading
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,6 +18,8 @@ from pc_gpu.backends.cuda.source import Shape
 # Small enough that small inputs cross every boundary, and that warps hand their work back all the time.
 TINY = Shape(warp=4, block=8, search_blocks=1, work_per_launch=300, work_per_task=10, split=2)
 SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g")
+# The shim keeps its threads in static memory.
+ONE_LAUNCH_AT_A_TIME = threading.Lock()
 C_TYPES = {
     "double": np.float64,
     "int": np.int32,
@@ -73,23 +77,29 @@ class RawModule:
             assert block == (self.shape.block,) and 0 < grid[0] < 2**31
             values = [as_c_value(*pair) for pair in zip(self.signatures[name], arguments, strict=True)]
             addresses = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-            assert entry(grid[0], addresses), f"{name} deadlocked at a barrier"
+            with ONE_LAUNCH_AT_A_TIME:
+                assert entry(grid[0], addresses), f"{name} deadlocked at a barrier"
 
         return launch
 
 
+class FakeDevice(nullcontext):
+    def __init__(self):
+        super().__init__(self)
+        self.id, self.attributes, self.mem_info = 0, {"MultiProcessorCount": 2}, (1 << 33, 1 << 33)
+
+
 class FakeCupy:
     def __init__(self, shape, flags):
-        device = SimpleNamespace(attributes={"MultiProcessorCount": 2}, mem_info=(1 << 33, 1 << 33))
-        stream = SimpleNamespace(synchronize=lambda: None)
-        self.cuda = SimpleNamespace(Device=lambda: device, get_current_stream=lambda: stream)
+        device, stream = FakeDevice(), SimpleNamespace(synchronize=lambda: None)
+        self.cuda = SimpleNamespace(Device=lambda number=None: device, get_current_stream=lambda: stream)
         self.RawModule = lambda code, options: RawModule(code, (*options, *flags), shape)
 
     def __getattr__(self, name):
         return getattr(np, name)
 
     def get_default_memory_pool(self):
-        return SimpleNamespace(free_bytes=lambda: 0)
+        return SimpleNamespace(free_bytes=lambda: 0, total_bytes=lambda: 0)
 
     def asarray(self, array):
         return array if isinstance(array, OnDevice) else np.array(array).view(OnDevice)

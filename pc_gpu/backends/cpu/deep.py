@@ -50,7 +50,7 @@ LEAST_DEVIATION = 1.01 * math.sqrt(MIN_VARIANCE)
 
 
 @helper
-def _prepare_node(table: Array, is_matrix: bool, search: SetSearch, x: int, scratch: Scratch) -> bool:
+def _prepare_node(table: Array, form: int, search: SetSearch, x: int, scratch: Scratch) -> bool:
     """Gather the block of x, and say whether its search can use the bound."""
     begin = search.candidate_indptr[x]
     degree, weights = search.candidate_indptr[x + 1] - begin, scratch.weights
@@ -59,7 +59,7 @@ def _prepare_node(table: Array, is_matrix: bool, search: SetSearch, x: int, scra
         store(weights, 1, k, splat(-1.0))
     for i in range(degree):
         # The place breaks ties, so that every candidate gets a rank of its own.
-        strength = np.fmin(abs(correlation(table, is_matrix, x, search.candidates[begin + i])), 1.0)
+        strength = np.fmin(abs(correlation(table, form, x, search.candidates[begin + i])), 1.0)
         weights[1, i] = math.floor(strength * 1e6) * degree + i
     for i in range(degree):
         rank = 0
@@ -67,7 +67,7 @@ def _prepare_node(table: Array, is_matrix: bool, search: SetSearch, x: int, scra
             rank += count_bits(bits(load(weights, 1, k) > weights[1, i]))
         scratch.nodes[rank], scratch.places[rank], scratch.ranks[i] = search.candidates[begin + i], i, rank
     scratch.nodes[degree] = x
-    fill_block(table, is_matrix, scratch.nodes, degree + 1, scratch.block)
+    fill_block(table, form, scratch.nodes, degree + 1, scratch.block)
     if not (search.bounded[x] and find_floors(scratch.block, degree, scratch.inverse, weights[1], weights[2])):
         return False
     for k in range(degree):
@@ -76,13 +76,13 @@ def _prepare_node(table: Array, is_matrix: bool, search: SetSearch, x: int, scra
 
 
 @inline
-def _row_of(table: Array, is_matrix: bool, search: SetSearch, scratch: Scratch, x: int, y: int, degree: int) -> int:
+def _row_of(table: Array, form: int, search: SetSearch, scratch: Scratch, x: int, y: int, degree: int) -> int:
     """The row of the block that holds y. One that is no candidate of x gets the spare row."""
     place = find_slot(search.candidate_indptr, search.candidates, x, y)
     if place >= 0:
         return scratch.ranks[place - search.candidate_indptr[x]]
     for k in range(degree + 1):
-        scratch.block[degree + 1, k] = correlation(table, is_matrix, y, scratch.nodes[k])
+        scratch.block[degree + 1, k] = correlation(table, form, y, scratch.nodes[k])
     return degree + 1
 
 
@@ -256,7 +256,7 @@ def _search_edge(
 @kernel
 def search_sets(
     table: Array,
-    is_matrix: bool,
+    form: int,
     search: SetSearch,
     nodes: Array,
     parts: Array,
@@ -275,9 +275,10 @@ def search_sets(
         degree = search.candidate_indptr[x + 1] - search.candidate_indptr[x]
         prepared = bounded = False
         for slot in range(begin + part[task], end, parts[task]):
-            if search.limits[min(slot, search.mirror[slot])] >= 0 and not stopped(queue):
+            if search.pending[slot] and search.limits[min(slot, search.mirror[slot])] >= 0 and not stopped(queue):
                 if not prepared:
-                    prepared, bounded = True, _prepare_node(table, is_matrix, search, x, scratch)
-                row = _row_of(table, is_matrix, search, scratch, x, np.int64(search.indices[slot]), degree)
+                    prepared, bounded = True, _prepare_node(table, form, search, x, scratch)
+                row = _row_of(table, form, search, scratch, x, np.int64(search.indices[slot]), degree)
                 tests += _search_edge(search, scratch, slot, row, degree, bounded, queue)
+                search.pending[slot] = stopped(queue) != 0
     return tests

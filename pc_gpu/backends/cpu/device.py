@@ -1,35 +1,45 @@
 """Launches the CPU kernels."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
-from pc_gpu.arrays import Array, expand_runs
+from pc_gpu.arrays import Array
 from pc_gpu.backends.cpu import deep, first_order, subsets
 from pc_gpu.backends.cpu.frames import make_scratch
-from pc_gpu.backends.cpu.screen import Screen, build_screen, lower_tiles
+from pc_gpu.backends.cpu.screen import STRONG, TILE, Screen, build_screen, lower_tiles, quantise
 from pc_gpu.backends.cpu.simd import FLOATS
-from pc_gpu.backends.cpu.workers import INLINE_COST, Workers
-from pc_gpu.backends.device import SetSearch, subset_counts
-from pc_gpu.constraints import Permissions
+from pc_gpu.backends.cpu.workers import INLINE_COST, Workers, single_threaded_blas
+from pc_gpu.backends.device import Marginal, Resources, SetSearch
+from pc_gpu.backends.splitting import SHARES_EACH, Tasks, edge_costs, split_nodes
 from pc_gpu.correlations import Correlations
-from pc_gpu.progress import Progress
-
-TASKS_PER_THREAD = 8
 
 
 class CpuDevice:
     name = "cpu"
     xp: Any = np
+    needs_matrix = False
 
-    def __init__(self, progress: Progress) -> None:
-        self._workers = Workers(progress)
-        self._screen: Screen
+    def __init__(self, resources: Resources) -> None:
+        self.resources, self.memory = resources, resources.memory
+        self._workers = Workers(resources.progress, resources.threads)
+        self._last: tuple[Marginal, Screen] | None = None
 
-    def close(self) -> None:
+    def activated(self) -> AbstractContextManager[None]:
+        return single_threaded_blas.held()
+
+    def release(self) -> None:
         self._workers.close()
-        vars(self).pop("_screen", None)
+        self._last = None
+
+    def table_bytes(self, n_variables: int, n_regulators: int) -> float:
+        """16 bits a pair and one for its edge, and the same turned round unless it is symmetric."""
+        return (2.125 if n_regulators == n_variables else 4.125) * n_variables * n_regulators
+
+    def working_bytes(self, n_variables: int) -> float:
+        return (6 * STRONG + 200) * n_variables + 4 * min(TILE, n_variables) ** 2 * self._workers.count
 
     def gram(self, rows: Array) -> Array:
         matrix = np.empty((len(rows), len(rows)))
@@ -45,51 +55,62 @@ class CpuDevice:
         self._workers.run_blas(work, len(tiles), matrix.size * rows.shape[1] / 8)
         return matrix
 
-    def marginal_degrees(self, correlations: Correlations, permissions: Permissions, tau: float) -> Array:
-        self._screen = build_screen(correlations, permissions, tau, self._workers)
-        return self._screen.degrees
+    def _screen(self, marginal: Marginal) -> Screen:
+        if self._last is None or self._last[0] is not marginal:
+            is_same = self._last is not None and self._last[0].correlations is marginal.correlations
+            kept = self._last[1][:2] if self._last is not None and is_same else None
+            self._last = None
+            self._last = marginal, build_screen(marginal, kept or quantise(marginal, self._workers), self._workers)
+        return self._last[1]
 
-    def first_order_edges(self, correlations: Correlations, tau: float) -> tuple[Array, int]:
-        p, screen = self._screen.permissions.n_regulators, self._screen
+    def marginal_degrees(self, marginal: Marginal) -> Array:
+        return self._screen(marginal).degrees
+
+    def first_order_edges(self, marginal: Marginal) -> tuple[Array, int]:
+        correlations, screen, p = marginal.correlations, self._screen(marginal), marginal.permissions.n_regulators
         alive = np.empty((p, screen.transposed.shape[1] // FLOATS), np.uint16)
         counts = np.empty(p, np.int64)
 
         def work(queue: Array) -> int:
-            open_words = np.empty(alive.shape[1], np.int64)
-            return first_order.thin_rows(*correlations.operands, screen, tau, alive, counts, open_words, queue)
+            scratch = alive, counts, np.empty(alive.shape[1], np.int64)
+            return first_order.thin_rows(*correlations.operands, screen, marginal.tau1, *scratch, queue)
 
         tests = sum(self._workers.run(work, p, p * correlations.n_variables * 32))
+        self.memory.require_edges(int(counts.sum()))
         edges = np.empty((counts.sum(), 2), np.int32)
         first_order.list_survivors(alive, counts, edges)
         return edges, tests
 
-    def best_single(self, correlations: Correlations, x: Array, y: Array, limit: float) -> Array:
-        best = np.empty(len(x))
+    def _for_pairs(self, kernel: Any, marginal: Marginal, x: Array, y: Array, limit: float, out: Array) -> Array:
+        operands = *marginal.correlations.operands, self._screen(marginal)
         self._workers.run(
-            lambda queue: first_order.best_single(*correlations.operands, self._screen, x, y, limit, best, queue),
+            lambda queue: kernel(*operands, x, y, limit, out, queue),
             len(x) // first_order.PAIRS_PER_TASK + 1,
-            len(x) * (correlations.n_variables + 1000),
+            len(x) * (marginal.permissions.n_regulators + 1000),
         )
-        return best
+        return out
+
+    def best_single(self, marginal: Marginal, x: Array, y: Array, limit: float) -> Array:
+        return self._for_pairs(first_order.best_single, marginal, x, y, limit, np.empty(len(x)))
+
+    def has_single(self, marginal: Marginal, x: Array, y: Array) -> Array:
+        return self._for_pairs(first_order.has_single, marginal, x, y, marginal.tau1, np.empty(len(x), bool))
 
     def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> int:
         edges, degrees = (indptr[nodes + 1] - indptr[nodes] for indptr in (search.indptr, search.candidate_indptr))
-        costs = edges * (subset_counts(degrees - 1, search.level) * 4 + degrees * correlations.entry_cost + 200)
-        cost = costs.sum()
-        tasks = nodes, np.ones_like(nodes), np.zeros_like(nodes)
-        if cost >= INLINE_COST:
-            # Hubs go first, and in parts, so that the threads finish together.
-            share = max(cost / (self._workers.count * TASKS_PER_THREAD), INLINE_COST)
-            order = np.argsort(-degrees)
-            parts = np.minimum(costs // share + 1, edges).astype(np.int64)[order]
-            task, part = expand_runs(parts)
-            tasks = nodes[order][task], parts[task], part
+        each_edge = edge_costs(degrees, search.level, correlations.entry_cost)
+        cost, tasks = (edges * each_edge).sum(), Tasks(nodes, np.ones_like(nodes), np.zeros_like(nodes))
         sizes = int(degrees.max()), int((degrees * search.bounded[nodes]).max()), search.level
+        if cost >= INLINE_COST:
+            share = max(cost / (self._workers.count * SHARES_EACH), INLINE_COST)
+            tasks = split_nodes(nodes, edges, each_edge, share)[0]
+            blocks = 8 * self._workers.count * (sizes[0] ** 2 + sizes[1] ** 2)
+            self.memory.require(blocks, f"a neighbourhood of {sizes[0]:,} variables", "Use fewer threads")
 
         def work(queue: Array) -> int:
             return deep.search_sets(*correlations.operands, search, *tasks, make_scratch(*sizes), queue)
 
-        return sum(self._workers.run(work, len(tasks[0]), cost))
+        return sum(self._workers.run(work, len(tasks.nodes), cost))
 
     def tally_subsets(self, correlations: Correlations, pools: Array, tasks: Array, taus: Array) -> tuple[Array, Array]:
         answers = np.full((len(tasks), 2, len(taus)), np.nan), np.zeros((len(tasks), 2), np.int64)

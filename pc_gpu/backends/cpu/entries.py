@@ -1,32 +1,40 @@
 """Float64 correlations, read from a matrix or computed from standardised rows."""
 
+import math
+
 import numpy as np
 
 from pc_gpu.arrays import Array
 from pc_gpu.backends.cpu.simd import DOUBLES, load, splat, total
+from pc_gpu.config import MATRIX, SINE_ROWS
 from pc_gpu.jit import helper, inline
 
 
+@helper
+def _sine(product: float) -> float:
+    return 2 * math.sin(product * (math.pi / 6))
+
+
 @inline
-def correlation(table: Array, is_matrix: bool, i: int, j: int) -> float:
-    if is_matrix:
+def correlation(table: Array, form: int, i: int, j: int) -> float:
+    if form == MATRIX:
         return table[i, j]
     products = splat(0.0)
     for sample in range(0, table.shape[1], DOUBLES):
         products += load(table, i, sample) * load(table, j, sample)
-    return total(products)
+    return _sine(total(products)) if form == SINE_ROWS else total(products)
 
 
 @helper
-def fill_block(table: Array, is_matrix: bool, nodes: Array, size: int, block: Array) -> None:
+def fill_block(table: Array, form: int, nodes: Array, size: int, block: Array) -> None:
     """block[i, j] becomes the correlation of nodes[i] and nodes[j], for i and j below `size`."""
-    if is_matrix:
+    if form == MATRIX:
         for i in range(size):
             for j in range(i):
                 # Reading one triangle of the matrix halves the memory that competes for the cache.
                 low, high = min(nodes[i], nodes[j]), max(nodes[i], nodes[j])
                 block[i, j] = table[np.uint64(high), np.uint64(low)]
-    for i in range(0, 0 if is_matrix else size, 2):
+    for i in range(0, 0 if form == MATRIX else size, 2):
         i1 = min(i + 1, size - 1)
         for j in range(0, i1, 4):
             # Eight products at a time share their loads; at the edge some are computed twice.
@@ -40,6 +48,9 @@ def fill_block(table: Array, is_matrix: bool, nodes: Array, size: int, block: Ar
                 s10, s11, s12, s13 = s10 + u1 * v0, s11 + u1 * v1, s12 + u1 * v2, s13 + u1 * v3
             block[i, j], block[i, j1], block[i, j2], block[i, j3] = total(s00), total(s01), total(s02), total(s03)
             block[i1, j], block[i1, j1], block[i1, j2], block[i1, j3] = total(s10), total(s11), total(s12), total(s13)
+    for i in range(size if form == SINE_ROWS else 0):
+        for j in range(i):
+            block[i, j] = _sine(block[i, j])
     for i in range(size):
         block[i, i] = 1.0
         for j in range(i):

@@ -44,20 +44,20 @@ def _is_candidate(screen: Screen, x: int, k: int) -> bool:
 
 
 @helper
-def _exact(table: Array, is_matrix: bool, screen: Screen, x: int, y: int, k: int) -> float:
+def _exact(table: Array, form: int, screen: Screen, x: int, y: int, k: int) -> float:
     if k in (x, y) or not (_is_candidate(screen, x, k) or _is_candidate(screen, y, k)):
         return math.inf
-    a, b = correlation(table, is_matrix, x, k), correlation(table, is_matrix, y, k)
-    return abs(correlation(table, is_matrix, x, y) - a * b) / math.sqrt((1 - a * a) * (1 - b * b))
+    a, b = correlation(table, form, x, k), correlation(table, form, y, k)
+    return abs(correlation(table, form, x, y) - a * b) / math.sqrt((1 - a * a) * (1 - b * b))
 
 
 @helper
 def _scan(
-    table: Array, is_matrix: bool, screen: Screen, x: int, y: int, limit: float, enough: float
+    table: Array, form: int, screen: Screen, x: int, y: int, c: Any, limit: float, enough: float
 ) -> tuple[float, int]:
     """The least |r(x, y | k)| within `limit`, or the first within `enough`, or infinity; and the number of tests."""
     values, best = screen.values, math.inf
-    c = np.float32(screen.transposed[x, y])
+    c = np.float32(c)
     for start in range(0, values.shape[1], FLOATS):
         a, b = load(values, x, start), load(values, y, start)
         possible = bits(_may_separate(c, a, b, limit, screen.error))
@@ -66,7 +66,7 @@ def _scan(
         while possible:
             k = start + lowest_bit(possible)
             possible &= possible - 1
-            r = _exact(table, is_matrix, screen, x, y, k)
+            r = _exact(table, form, screen, x, y, k)
             if r <= enough:
                 return r, k + 1
             if r <= limit:
@@ -75,10 +75,9 @@ def _scan(
 
 
 @inline
-def _is_separated(table: Array, is_matrix: bool, screen: Screen, x: int, y: int, tau: float) -> tuple[bool, int]:
+def _is_separated(table: Array, form: int, screen: Screen, x: int, y: int, c: float, tau: float) -> tuple[bool, int]:
     """A separator needs |ab| >= (|c| - tau) / (1 - tau), so it is nearly always a strong neighbour of one end."""
     values, margin, tests = screen.values, screen.error * SCALE, 0
-    c = float(screen.transposed[x, y])
     product = max(abs(c) - margin - tau * SCALE, 0.0) * SCALE / max(1 - tau, 1e-300)
     weak_x, weak_y = screen.weak_ceiling[x] + margin, screen.weak_ceiling[y] + margin
     # Any split of the product between the ends will do; this one lies within both lists, if one does.
@@ -90,15 +89,11 @@ def _is_separated(table: Array, is_matrix: bool, screen: Screen, x: int, y: int,
                 break
             tests += 1
             b = float(values[other, k])
-            if (
-                k != other
-                and _may_separate(c, a, b, tau, screen.error)
-                and _exact(table, is_matrix, screen, x, y, k) <= tau
-            ):
+            if k != other and _may_separate(c, a, b, tau, screen.error) and _exact(table, form, screen, x, y, k) <= tau:
                 return True, tests
     if weak_x * weak_y < product:
         return False, tests
-    r, scanned = _scan(table, is_matrix, screen, x, y, tau, tau)
+    r, scanned = _scan(table, form, screen, x, y, c, tau, tau)
     return r <= tau, tests + scanned
 
 
@@ -147,7 +142,7 @@ def _sweep(screen: Screen, x: int, tau2: float, alive: Array, open_words: Array)
 @kernel
 def thin_rows(
     table: Array,
-    is_matrix: bool,
+    form: int,
     screen: Screen,
     tau: float,
     alive: Array,
@@ -170,7 +165,8 @@ def thin_rows(
             while waiting and not stopped(queue):
                 bit = lowest_bit(waiting)
                 waiting &= waiting - 1
-                separated, tried = _is_separated(table, is_matrix, screen, x, word * FLOATS + bit, tau)
+                y = word * FLOATS + bit
+                separated, tried = _is_separated(table, form, screen, x, y, float(screen.transposed[x, y]), tau)
                 tests += tried
                 if separated:
                     alive[x, word] ^= 1 << bit
@@ -195,11 +191,25 @@ def list_survivors(alive: Array, counts: Array, edges: Array) -> None:
 
 @kernel
 def best_single(
-    table: Array, is_matrix: bool, screen: Screen, x: Array, y: Array, limit: float, best: Array, queue: Array
+    table: Array, form: int, screen: Screen, x: Array, y: Array, limit: float, best: Array, queue: Array
 ) -> None:
     while True:
         span = claim_span(queue, len(x), PAIRS_PER_TASK)
         if not len(span):
             return
         for i in span:
-            best[i] = _scan(table, is_matrix, screen, np.int64(x[i]), np.int64(y[i]), limit, -1.0)[0]
+            c = SCALE * correlation(table, form, x[i], y[i])
+            best[i] = _scan(table, form, screen, np.int64(x[i]), np.int64(y[i]), c, limit, -1.0)[0]
+
+
+@kernel
+def has_single(
+    table: Array, form: int, screen: Screen, x: Array, y: Array, tau: float, found: Array, queue: Array
+) -> None:
+    while True:
+        span = claim_span(queue, len(x), PAIRS_PER_TASK)
+        if not len(span):
+            return
+        for i in span:
+            c = SCALE * correlation(table, form, x[i], y[i])
+            found[i] = _is_separated(table, form, screen, np.int64(x[i]), np.int64(y[i]), c, tau)[0]

@@ -21,8 +21,9 @@ from pc_gpu.backends.cpu.simd import (
     store,
 )
 from pc_gpu.backends.cpu.workers import Workers, claim_span
+from pc_gpu.backends.device import Marginal
+from pc_gpu.config import MATRIX, SINE_ROWS
 from pc_gpu.constraints import Permissions
-from pc_gpu.correlations import Correlations
 from pc_gpu.jit import helper, inline, kernel
 
 SCALE = 32767
@@ -36,7 +37,7 @@ ROWS_PER_TASK = 8
 
 class Screen(NamedTuple):
     values: Array  # [node, regulator]: correlations times SCALE, as int16, padded with zeros
-    transposed: Array  # the same array when every node is a regulator
+    transposed: Array  # the same array when every node is a regulator, and empty for a panel
     permissions: Permissions
     error: float  # no value is further than this from its correlation, float32 arithmetic on it included
     cut: int  # a pair survives level 0 exactly when its |value| is above this
@@ -62,13 +63,16 @@ def permitted(bit_rows: Array, permissions: Permissions, x: int, y: int) -> np.i
     return np.int64(bit_rows[permissions.rows[x], y >> 5]) >> (y & 31)
 
 
-def build_screen(correlations: Correlations, permissions: Permissions, threshold: float, workers: Workers) -> Screen:
-    table, is_matrix, p = correlations.table, correlations.is_matrix, correlations.n_variables
-    terms = 1 if is_matrix else table.shape[1]
-    # One step of the grid, the worst case of a float32 sum over unit vectors, and the rounding of the tests.
-    error = 1 / SCALE + 1.01 * (terms + 4) * 2.0**-24 + 1e-6
+def build_screen(marginal: Marginal, quantised: tuple[Array, Array], workers: Workers) -> Screen:
+    """`quantised` may have served another threshold before: settling keeps each value within its error."""
+    correlations, permissions, threshold = marginal[:3]
+    (table, form), p = correlations.operands, correlations.n_variables
+    # The worst case of a float32 sum over unit vectors, which Spearman's sine stretches and rounds again.
+    summing = 1.01 * ((1 if form == MATRIX else table.shape[1]) + 4) * 2.0**-24
+    # With one step of the grid, and the rounding of the tests.
+    error = 1 / SCALE + (1.05 * summing + 1e-6 if form == SINE_ROWS else summing) + 1e-6
     screen = Screen(
-        *_quantise(correlations, permissions.n_regulators, workers),
+        *quantised,
         permissions=permissions,
         error=error,
         cut=min(int(threshold * SCALE), SCALE - 1),
@@ -79,19 +83,21 @@ def build_screen(correlations: Correlations, permissions: Permissions, threshold
     )
 
     def work(queue: Array) -> None:
-        _survey_rows(table, is_matrix, threshold, screen, np.empty((2, STRONG), np.float32), queue)
+        _survey_rows(table, form, threshold, screen, np.empty((2, STRONG), np.float32), queue)
 
     workers.run(work, p // ROWS_PER_TASK + 1, p * (p + 2000))
     return screen
 
 
-def _quantise(correlations: Correlations, n_regulators: int, workers: Workers) -> tuple[Array, Array]:
+def quantise(marginal: Marginal, workers: Workers) -> tuple[Array, Array]:
+    """A screen's `values` and `transposed`."""
+    correlations, n_regulators = marginal.correlations, marginal.permissions.n_regulators
     table, p = correlations.table, correlations.n_variables
     # An odd number of cache lines per row keeps a column from landing in one cache set.
     height, width = (round_up(count, STRIDE) | STRIDE for count in (p, n_regulators))
     symmetric = n_regulators == p
     values = aligned(np.empty, height, width, np.int16)
-    transposed = values if symmetric else aligned(np.empty, width, height, np.int16)
+    transposed = values if symmetric else aligned(np.empty, width * (not marginal.is_panel), height, np.int16)
     tiles = lower_tiles(height) if symmetric else list(product(_spans(height), _spans(width)))
     if not correlations.is_matrix:
         rows32 = np.zeros((height, table.shape[1]), np.float32)
@@ -108,9 +114,10 @@ def _quantise(correlations: Correlations, n_regulators: int, workers: Workers) -
                 tile[: known.shape[0], : known.shape[1]] = known
                 tile[known.shape[0] :] = 0
             else:
-                np.matmul(rows32[rows], rows32[columns].T, out=tile)
+                correlations.finish(np.matmul(rows32[rows], rows32[columns].T, out=tile))
             tile[:, max(n_regulators - columns.start, 0) :] = 0
-            _store_tile(tile, values, transposed, rows.start, columns.start, not symmetric or rows != columns)
+            mirror = rows != columns if symmetric else not marginal.is_panel
+            _store_tile(tile, values, transposed, rows.start, columns.start, mirror)
 
     workers.run_blas(work, len(tiles), height * width * (4 if correlations.is_matrix else 4 + table.shape[1] / 8))
     return values, transposed
@@ -130,17 +137,17 @@ def _store_tile(tile: Array, values: Array, transposed: Array, top: int, left: i
 
 
 @helper
-def _settle(table: Array, is_matrix: bool, threshold: float, screen: Screen, x: int, start: int, doubtful: int) -> None:
+def _settle(table: Array, form: int, threshold: float, screen: Screen, x: int, start: int, doubtful: int) -> None:
     """Decide pairs near the threshold in float64, and move their values to the right side of the cut."""
     while doubtful:
         y = start + lowest_bit(doubtful)
         doubtful &= doubtful - 1
         if y < screen.permissions.n_regulators and y != x:
-            exact = correlation(table, is_matrix, x, y)
+            exact = correlation(table, form, x, y)
             size = int(abs(exact) * SCALE + 0.5)
             size = max(size, screen.cut + 1) if abs(exact) > threshold else min(size, screen.cut)
             screen.values[x, y] = size if exact > 0 else -size
-            if screen.permissions.n_regulators < len(table):
+            if screen.permissions.n_regulators < len(table) and len(screen.transposed):
                 screen.transposed[y, x] = screen.values[x, y]
 
 
@@ -174,7 +181,7 @@ def _list_strong(screen: Screen, x: int, ceiling: float, found: Array) -> bool:
 
 
 @kernel
-def _survey_rows(table: Array, is_matrix: bool, threshold: float, screen: Screen, found: Array, queue: Array) -> None:
+def _survey_rows(table: Array, form: int, threshold: float, screen: Screen, found: Array, queue: Array) -> None:
     """Settle, count and rank each node's neighbours."""
     values, cut, permissions = screen.values, screen.cut, screen.permissions
     centre, band = threshold * SCALE, screen.error * SCALE + 1
@@ -191,7 +198,7 @@ def _survey_rows(table: Array, is_matrix: bool, threshold: float, screen: Screen
                 size0, size1 = abs(load(values, x, start)), abs(load(values, x, start + FLOATS))
                 doubtful = bits(abs(size0 - centre) <= band) | bits(abs(size1 - centre) <= band) << FLOATS
                 if doubtful:
-                    _settle(table, is_matrix, threshold, screen, x, start, doubtful)
+                    _settle(table, form, threshold, screen, x, start, doubtful)
                     size0, size1 = abs(load(values, x, start)), abs(load(values, x, start + FLOATS))
                 above = bits(size0 > cut) | bits(size1 > cut) << FLOATS
                 degree += count_bits(above & permitted(permissions.pairs, permissions, x, start))

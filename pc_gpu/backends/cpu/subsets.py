@@ -19,7 +19,7 @@ NEXT, END = range(2)
 
 @kernel
 def partial_correlations(
-    table: Array, is_matrix: bool, x: Array, y: Array, sets: Array, out: Array, nodes: Array, block: Array, queue: Array
+    table: Array, form: int, x: Array, y: Array, sets: Array, out: Array, nodes: Array, block: Array, queue: Array
 ) -> None:
     """Negative entries of `sets` are padding. An undefined test gives NaN."""
     while True:
@@ -34,7 +34,7 @@ def partial_correlations(
             for i in range(size):
                 block[i, i] = 1.0
                 for j in range(i):
-                    block[i, j] = correlation(table, is_matrix, nodes[i], nodes[j])
+                    block[i, j] = correlation(table, form, nodes[i], nodes[j])
             least = 1.0
             for k in range(size - 1, 1, -1):
                 least = min(least, block[k, k])
@@ -102,7 +102,7 @@ def _walk(
 @kernel
 def tally_subsets(
     table: Array,
-    is_matrix: bool,
+    form: int,
     pools: Array,
     tasks: Array,
     taus: Array,
@@ -129,5 +129,5 @@ def tally_subsets(
                         nodes[m] = pools[x, i]
                         m += 1
                 nodes[m], nodes[m + 1] = x, y
-                fill_block(table, is_matrix, nodes, m + 2, block)
+                fill_block(table, form, nodes, m + 2, block)
                 _walk(block, m, tasks[task], taus, weakest[task], counts[task], rows, frames)

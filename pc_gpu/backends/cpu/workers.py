@@ -14,6 +14,7 @@ from numba.extending import intrinsic
 
 from pc_gpu.arrays import Array
 from pc_gpu.jit import inline, kernel
+from pc_gpu.machine import usable_cpus
 from pc_gpu.progress import Progress
 
 T = TypeVar("T")
@@ -22,11 +23,6 @@ T = TypeVar("T")
 INLINE_COST = 1e6
 # Places in a queue, on separate cache lines.
 _NEXT, _STOP = 0, 16
-
-
-def thread_count() -> int:
-    """NUMBA_NUM_THREADS, which defaults to the CPUs that this process may use."""
-    return int(numba.config.NUMBA_NUM_THREADS)
 
 
 def _place(context: Any, builder: Any, signature: Any, values: Any, place: int) -> Any:
@@ -71,8 +67,8 @@ def _claim_from_python(queue: Array) -> int:
 class Workers:
     """One run's threads. Nothing outlives the run, so calls are safe side by side and after a fork."""
 
-    def __init__(self, progress: Progress) -> None:
-        self.count = thread_count()
+    def __init__(self, progress: Progress, threads: int | None) -> None:
+        self.count = threads or usable_cpus()
         self._progress = progress
         self._pool: ThreadPoolExecutor | None = None
 
@@ -94,17 +90,13 @@ class Workers:
             queue[_STOP] = 1 << 62
 
     def run_blas(self, work: Callable[[Iterator[int]], None], n_tasks: int, cost: float) -> None:
-        """Like `run`, for Python code that calls BLAS: `work` gets the numbers of its tasks."""
+        """Like `run`, for Python code under `single_threaded_blas`: `work` gets the numbers of its tasks."""
 
         def tasks(queue: Array) -> Iterator[int]:
             while (task := _claim_from_python(queue)) < n_tasks:
                 yield task
 
-        if cost < INLINE_COST:
-            work(iter(range(n_tasks)))
-        else:
-            with _single_threaded_blas.held():
-                self.run(lambda queue: work(tasks(queue)), n_tasks, cost)
+        self.run(lambda queue: work(tasks(queue)), n_tasks, cost)
 
     def close(self) -> None:
         if self._pool is not None:
@@ -144,6 +136,6 @@ class _SharedBlasLimit:
                     self._limit.restore_original_limits()
 
 
-_single_threaded_blas = _SharedBlasLimit()
+single_threaded_blas = _SharedBlasLimit()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_single_threaded_blas.reset)
+    os.register_at_fork(after_in_child=single_threaded_blas.reset)

@@ -1,0 +1,151 @@
+"""The search on a device that cannot hold p x p, from standardised rows (docs/algorithm.md)."""
+
+from contextlib import closing
+from itertools import combinations, pairwise
+
+import numpy as np
+
+from pc_gpu.arrays import Array
+from pc_gpu.backends.crew import Crew, Site
+from pc_gpu.backends.device import Device, Marginal, Rules, SetSearch
+from pc_gpu.backends.splitting import bundle
+from pc_gpu.correlations import Correlations
+
+# Of a neighbourhood's own matrix, which costs its square to form and serves about as many edges as its side.
+LOCAL_VARIABLES = 4096
+
+
+class Tiles:
+    """Levels 0 and 1, with no more than `tile` x `tile` correlations on a device at once."""
+
+    def __init__(self, marginal: Marginal, tile: int, crew: Crew, device: Device) -> None:
+        p, r = marginal.correlations.n_variables, marginal.permissions.n_regulators
+        self._rules, self._crew, self._resources = marginal.rules, crew, device.resources
+        self._p, blocks = p, _ranges(p, tile // 2)
+        self._squares = [
+            (first, second, first.stop == second.start, first.stop == second.start and second.stop == p)
+            for first, second in combinations(blocks, 2)
+            if first.start < r
+        ]
+        self._panels = _ranges(r, max(tile * min(r, tile) // p, 1))
+
+    def thin(self) -> tuple[Array, Array, int]:
+        """Level 0's degrees, level 1's edges and its tests.
+
+        Each square first removes the pairs that one of its own variables separates, which is nearly all. Each
+        panel then tries its regulators on the pairs that are left.
+        """
+        squares, panels = f"{len(self._squares)} squares", f"{len(self._panels)} panels"
+        fresh = {squares: np.zeros(len(self._squares), bool), panels: np.zeros(len(self._panels), bool)}
+        progress, degrees = self._resources.progress, np.zeros(self._p, np.int64)
+        with progress.resume(**fresh, edges=np.empty((0, 2), np.int32), degrees=degrees, tests=np.array(0)) as work:
+
+            def finish(kind: str, number: int) -> None:
+                work[kind][number] = True
+                progress.fraction = (work[squares].mean() + work[panels].mean()) / 2
+
+            progress.fraction = 0
+            jobs = [(i, (self._rules, *self._squares[i])) for i in np.flatnonzero(~work[squares]).tolist()]
+            with closing(self._crew.map(_thin_square, jobs, len(jobs))) as answers:
+                for number, (edges, tests) in answers:
+                    self._resources.memory.require_edges(len(work["edges"]) + len(edges), each=48)
+                    work.update(edges=np.concatenate([work["edges"], edges]), tests=work["tests"] + tests)
+                    finish(squares, number)
+            todo = np.flatnonzero(~work[panels]).tolist()
+            checks = ((i, (self._rules, self._panels[i], work["edges"])) for i in todo)
+            with closing(self._crew.map(_check_panel, checks, len(todo))) as answers:
+                for number, (degrees, removed) in answers:
+                    kept = ~np.isin(work["edges"] @ [self._p, 1], removed @ [self._p, 1], assume_unique=True)
+                    work.update(edges=work["edges"][kept], degrees=work["degrees"] + degrees)
+                    finish(panels, number)
+            return work["degrees"], work["edges"], int(work["tests"])
+
+    def best_single(self, x: Array, y: Array, limit: float) -> Array:
+        best, jobs = np.full(len(x), np.inf), [(None, (self._rules, limit, panel, x, y)) for panel in self._panels]
+        with closing(self._crew.map(_best_in_panel, jobs, len(jobs))) as answers:
+            for _, found in answers:
+                np.minimum(best, found, out=best)
+        return best
+
+
+def _ranges(count: int, most: int) -> list[range]:
+    pieces = -(-count // most)
+    return [range(*ends) for ends in pairwise(count * piece // pieces for piece in range(pieces + 1))]
+
+
+def _thin_square(
+    site: Site, rules: Rules, first: range, second: range, within_first: bool, within_second: bool
+) -> tuple[Array, int]:
+    nodes = np.append(first, second).astype(np.int32)
+    permissions, is_first = rules[0].select(nodes, int((nodes < rules[0].n_regulators).sum())), nodes < first.stop
+    for side, is_wanted in (is_first, within_first), (~is_first, within_second):
+        permissions = permissions if is_wanted else permissions.without_pairs(side, side)
+    edges, tests = site.device.first_order_edges(Marginal(site.data.select(nodes), permissions, *rules[1:]))
+    site.device.release()
+    return nodes[edges], tests
+
+
+def _open_panel(site: Site, rules: Rules, panel: range) -> tuple[Marginal, Array]:
+    """The nodes turned round until the panel leads, and each node's new number."""
+    nodes = np.arange(site.data.n_variables, dtype=np.int32)
+    order = np.roll(nodes, -panel.start)
+    marginal = Marginal(site.data.select(order), rules[0].select(order, len(panel)), *rules[1:], is_panel=True)
+    return marginal, np.roll(nodes, panel.start)
+
+
+def _check_panel(site: Site, rules: Rules, panel: range, edges: Array) -> tuple[Array, Array]:
+    marginal, number = _open_panel(site, rules, panel)
+    degrees = site.device.marginal_degrees(marginal)[number]
+    removed = edges[site.device.has_single(marginal, number[edges[:, 0]], number[edges[:, 1]])]
+    site.device.release()
+    return degrees, removed
+
+
+def _best_in_panel(site: Site, rules: Rules, limit: float, panel: range, x: Array, y: Array) -> Array:
+    marginal, number = _open_panel(site, rules, panel)
+    best = site.device.best_single(marginal, number[x], number[y], limit)
+    site.device.release()
+    return best
+
+
+def search_locally(device: Device, correlations: Correlations, search: SetSearch, tile: int) -> int:
+    """For a device that needs a matrix: form one for a few neighbourhoods at a time."""
+    slots, tests = search.open_among(np.flatnonzero(search.pending)), 0
+    owners = search.owners(slots)
+    is_new = np.diff(owners, prepend=-1) > 0
+    for run in bundle(1 + is_new * (np.diff(search.candidate_indptr)[owners] + 1), min(tile, LOCAL_VARIABLES) / 2):
+        part = search.part(slots[run])
+        nodes = np.union1d(part.indices, part.candidates)
+        if len(nodes) > tile:
+            extra = device.table_bytes(len(nodes), len(nodes)) - device.table_bytes(tile, tile)
+            device.memory.require(extra, f"a neighbourhood of {len(nodes):,} variables", "Use a smaller alpha")
+        bounds = np.append(nodes, correlations.n_variables)
+        part = part._replace(
+            indptr=part.indptr[bounds],
+            indices=np.searchsorted(nodes, part.indices).astype(np.int32),
+            candidate_indptr=part.candidate_indptr[bounds],
+            candidates=np.searchsorted(nodes, part.candidates).astype(np.int32),
+            bounded=part.bounded[nodes],
+        )
+        tests += device.search_sets(correlations.select(nodes), part, np.flatnonzero(np.diff(part.indptr)))
+        search.merge(slots[run], part.limits, part.undefined, part.best_with)
+        device.resources.progress.update(run.stop / len(slots))
+    return tests
+
+
+def tally_locally(
+    device: Device, correlations: Correlations, pools: Array, tasks: Array, taus: Array, tile: int
+) -> tuple[Array, Array]:
+    """`tally_subsets`, in the same way."""
+    answers = []
+    for run in bundle(3 + (pools >= 0).sum(axis=1)[tasks[:, :2]].sum(axis=1), min(tile, LOCAL_VARIABLES)):
+        some = tasks[run].copy()
+        nodes = np.setdiff1d(np.append(pools[some[:, :2]], some[:, :3]), [-1])
+        # The extra place, which -1 reaches, keeps the padding.
+        number = np.full(len(pools) + 1, -1, np.int32)
+        number[nodes] = np.arange(len(nodes))
+        some[:, :3] = number[some[:, :3]]
+        answers.append(device.tally_subsets(correlations.select(nodes), number[pools[nodes]], some, taus))
+        device.resources.progress.update(run.stop / len(tasks))
+    weakest, counts = map(np.concatenate, zip(*answers, strict=True))
+    return weakest, counts
