@@ -82,7 +82,7 @@ def test_auto_takes_the_gpu_for_large_problems_that_fit(monkeypatch):
     assert pc_gpu.pc(SMALL).backend == "cuda"
     monkeypatch.setattr(gpu.xp.cuda.Device(), "mem_info", (1000, 1000))
     assert pc_gpu.pc(SMALL).backend == "cpu"
-    with pytest.raises(MemoryError, match="GB of GPU memory"):
+    with pytest.raises(MemoryError, match="MB of GPU memory"):
         pc_gpu.pc(SMALL, backend="cuda")
 
 
