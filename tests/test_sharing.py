@@ -55,7 +55,9 @@ def test_threads_bound_our_threads_and_those_of_blas(threads, monkeypatch):
     expected = pc_gpu.pc(data, backend="cpu")
     monkeypatch.setattr(screen, "_store_tile", watching)
     assert_same(pc_gpu.pc(data, backend="cpu", threads=threads), expected)
-    assert 1 <= len(seen) <= threads and blas <= {1}
+    assert 1 <= len(seen) <= threads
+    pc_gpu.stability(data, n_resamples=3, backend="cpu", threads=threads)
+    assert blas <= {1}
 
 
 def count_edges(data):

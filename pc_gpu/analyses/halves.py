@@ -1,6 +1,7 @@
 """Runs PC on half-samples, wherever a crew puts them."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -83,15 +84,14 @@ def plan_half(recipe: Recipe, half: Dataset, device: Device) -> Plan:
 
 
 def run_halves(site: Site, numbers: range) -> list[Outcome]:
-    recipe: Recipe = site.data
+    recipe, device = site.data, site.device
     halves = (recipe.dataset.take(recipe.samples(number)) for number in numbers)
-    if recipe.per_stack > 1:
-        return list(_run_stacked(recipe, halves, site.device))
-    outcomes = []
-    for half in halves:
-        plan = plan_half(recipe, half, site.device)
-        outcomes.append(_run(recipe, half, recipe.constraints, site.device, plan, None))
-    return outcomes
+    with device.resources.turn or nullcontext():
+        if recipe.per_stack > 1:
+            return list(_run_stacked(recipe, halves, device))
+        return [
+            _run(recipe, half, recipe.constraints, device, plan_half(recipe, half, device), None) for half in halves
+        ]
 
 
 def _run_stacked(recipe: Recipe, halves: Iterator[Dataset], device: Device) -> Iterator[Outcome]:

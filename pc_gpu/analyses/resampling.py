@@ -1,5 +1,6 @@
 """`stability`: PC on many half-samples."""
 
+import threading
 from collections.abc import Hashable
 from contextlib import ExitStack, closing, suppress
 from typing import Any
@@ -111,10 +112,12 @@ def _open_crew(recipe: Recipe, count: int, options: Options, progress: Progress,
 
 def _share_cpus(recipe: Recipe, half: Dataset, n_jobs: int, options: Options, progress: Progress) -> list[Device]:
     """As many devices as can work side by side without tiles."""
-    threads = options.threads or usable_cpus()
+    threads, turn = options.threads or usable_cpus(), threading.Lock()
     count = min(threads, n_jobs, int(SIDE_BY_SIDE_BYTES / (10 * half.n_variables**2)))
     while count > 1:
-        shares = (host_resources(options, progress, count)._replace(threads=threads // count) for _ in range(count))
+        shares = (
+            host_resources(options, progress, count)._replace(threads=threads // count, turn=turn) for _ in range(count)
+        )
         devices: list[Device] = [CpuDevice(share) for share in shares]
         with suppress(MemoryError):
             if all(plan_half(recipe, half, device).tile is None for device in devices):

@@ -1,5 +1,6 @@
 """What a device computes. It sees correlations and thresholds, and knows nothing of alpha, samples or arrows."""
 
+import threading
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
@@ -19,6 +20,8 @@ class Resources(NamedTuple):
     progress: Progress
     memory: Budget
     threads: int | None = None
+    # Runs side by side hold this except in long kernels. Trading the GIL at every NumPy call is slower than waiting.
+    turn: "threading.Lock | None" = None
 
     @classmethod
     def unlimited(cls, threads: int | None = None) -> "Resources":

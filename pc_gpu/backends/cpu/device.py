@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from pc_gpu.arrays import Array
-from pc_gpu.backends.cpu import deep, first_order, subsets
+from pc_gpu.backends.cpu import blas, deep, first_order, subsets
 from pc_gpu.backends.cpu.frames import make_scratch
 from pc_gpu.backends.cpu.screen import STRONG, TILE, Screen, build_screen, lower_tiles, quantise
 from pc_gpu.backends.cpu.simd import FLOATS
-from pc_gpu.backends.cpu.workers import INLINE_COST, Workers, single_threaded_blas
+from pc_gpu.backends.cpu.workers import INLINE_COST, Workers
 from pc_gpu.backends.device import Marginal, Resources, SetSearch
 from pc_gpu.backends.splitting import SHARES_EACH, Tasks, edge_costs, split_nodes
 from pc_gpu.correlations import Correlations
@@ -24,11 +24,11 @@ class CpuDevice:
 
     def __init__(self, resources: Resources) -> None:
         self.resources, self.memory = resources, resources.memory
-        self._workers = Workers(resources.progress, resources.threads)
+        self._workers = Workers(resources.progress, resources.threads, resources.turn)
         self._last: tuple[Marginal, Screen] | None = None
 
     def activated(self) -> AbstractContextManager[None]:
-        return single_threaded_blas.held()
+        return blas.single_threaded()
 
     def release(self) -> None:
         self._workers.close()

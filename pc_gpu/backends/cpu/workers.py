@@ -1,11 +1,8 @@
 """Threads that draw tasks from a shared counter, while the caller's thread stays free for progress and Ctrl-C."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import contextmanager
-from functools import cache
 from typing import Any, TypeVar
 
 import numba
@@ -13,6 +10,7 @@ import numpy as np
 from numba.extending import intrinsic
 
 from pc_gpu.arrays import Array
+from pc_gpu.backends.cpu import blas
 from pc_gpu.jit import inline, kernel
 from pc_gpu.machine import usable_cpus
 from pc_gpu.progress import Progress
@@ -21,6 +19,8 @@ T = TypeVar("T")
 
 # Below this many operations, waking threads costs more than it saves.
 INLINE_COST = 1e6
+# A lone thread is worth waking only to keep Ctrl-C quick.
+LONE_INLINE_COST = 200 * INLINE_COST
 # Places in a queue, on separate cache lines.
 _NEXT, _STOP = 0, 16
 
@@ -67,8 +67,9 @@ def _claim_from_python(queue: Array) -> int:
 class Workers:
     """One run's threads. Nothing outlives the run, so calls are safe side by side and after a fork."""
 
-    def __init__(self, progress: Progress, threads: int | None) -> None:
+    def __init__(self, progress: Progress, threads: int | None, turn: "threading.Lock | None") -> None:
         self.count = threads or usable_cpus()
+        self._turn = turn
         self._progress = progress
         self._pool: ThreadPoolExecutor | None = None
 
@@ -77,6 +78,18 @@ class Workers:
         queue = np.zeros(2 * _STOP, np.int64)
         if cost < INLINE_COST:
             return [work(queue)]
+        if self._turn is not None:
+            self._turn.release()
+        try:
+            if self.count == 1 and cost < LONE_INLINE_COST:
+                self._progress.update(0)
+                return [work(queue)]
+            return self._run_on_pool(work, n_tasks, queue)
+        finally:
+            if self._turn is not None:
+                self._turn.acquire()
+
+    def _run_on_pool(self, work: Callable[[Array], T], n_tasks: int, queue: Array) -> list[T]:
         self._pool = self._pool or ThreadPoolExecutor(self.count, "pc-gpu")
         try:
             futures = [self._pool.submit(work, queue) for _ in range(min(self.count, max(n_tasks, 1)))]
@@ -90,52 +103,21 @@ class Workers:
             queue[_STOP] = 1 << 62
 
     def run_blas(self, work: Callable[[Iterator[int]], None], n_tasks: int, cost: float) -> None:
-        """Like `run`, for Python code under `single_threaded_blas`: `work` gets the numbers of its tasks."""
+        """Like `run`, for Python code under `blas.single_threaded`: `work` gets the numbers of its tasks."""
 
         def tasks(queue: Array) -> Iterator[int]:
             while (task := _claim_from_python(queue)) < n_tasks:
                 yield task
 
-        self.run(lambda queue: work(tasks(queue)), n_tasks, cost)
+        def limited(queue: Array) -> None:
+            if threading.get_ident() != caller:
+                blas.limit_this_thread()
+            work(tasks(queue))
+
+        caller = threading.get_ident()
+        self.run(limited, n_tasks, cost)
 
     def close(self) -> None:
         if self._pool is not None:
             self._pool.shutdown(wait=False)
             self._pool = None
-
-
-@cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-class _SharedBlasLimit:
-    """BLAS has one thread count per process, so concurrent runs share the limit and the last one lifts it."""
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        with self._lock:
-            if not self._holders:
-                self._limit = _blas().limit(limits=1)
-            self._holders += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._limit.restore_original_limits()
-
-
-single_threaded_blas = _SharedBlasLimit()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=single_threaded_blas.reset)
