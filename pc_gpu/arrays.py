@@ -1,5 +1,6 @@
 """Array types and small helpers used throughout."""
 
+import ctypes
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,7 @@ def round_up(value: int, multiple: int) -> int:
 def aligned(allocate: Callable[..., Array], height: int, width: int, dtype: Any = np.float64) -> Array:
     """A matrix from np.zeros or np.empty that starts on a cache line, so that vector loads straddle none."""
     memory = allocate(height * width + 64, dtype)
-    skipped = -memory.__array_interface__["data"][0] % 64 // memory.itemsize
+    skipped = -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % 64 // memory.itemsize
     return memory[skipped : skipped + height * width].reshape(height, width)
 
 
@@ -38,7 +39,7 @@ def to_device(array: DeviceArray, xp: Any) -> DeviceArray:
 def offsets_of(lengths: Array) -> Array:
     """Where each run starts when runs of these lengths are laid end to end, and then their total."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
+    lengths.cumsum(out=offsets[1:])
     return offsets
 
 

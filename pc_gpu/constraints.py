@@ -57,7 +57,7 @@ class Constraints(NamedTuple):
 
     @property
     def is_empty(self) -> bool:
-        return not len(self.barred) and bool(self.regulator.all() and (self.tier == NO_TIER).all())
+        return not len(self.barred) and np.count_nonzero(self.regulator & (self.tier == NO_TIER)) == len(self.tier)
 
     @property
     def leading_regulators(self) -> int:
@@ -87,8 +87,9 @@ class Constraints(NamedTuple):
 
     def testable(self, graph: Neighbours) -> Array:
         """Flags the lower slot of each edge that is not required."""
-        flags, required = np.arange(len(graph.mirror)) < graph.mirror, self.required_slots(graph)
-        flags[required] = flags[graph.mirror[required]] = False
+        flags = np.arange(len(graph.mirror)) < graph.mirror
+        if len(required := self.required_slots(graph)):
+            flags[required] = flags[graph.mirror[required]] = False
         return flags
 
     def merge(self, node: Array, n_nodes: int) -> "Constraints":

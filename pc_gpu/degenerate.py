@@ -53,10 +53,11 @@ class Reduction(NamedTuple):
 def find_reduction(correlations: Correlations, constant: Array, regulator: Array, xp: Any) -> Reduction:
     p = correlations.n_variables
     stand_in, sign = np.arange(p), np.ones(p)
-    suspects, merit = (_suspects_in_matrix if correlations.is_matrix else _suspects_in_rows)(correlations.table, xp)
-    suspects = np.flatnonzero(suspects & ~constant)
-    # Twins differ a little, so the one that is searched is chosen by its values and not by its place.
-    waiting = suspects[np.argsort(-merit(suspects), kind="stable")] if len(suspects) else suspects
+    suspects = (_suspects_in_matrix if correlations.is_matrix else _suspects_in_rows)(correlations.table, xp)
+    waiting = np.flatnonzero(suspects & ~constant)
+    if len(waiting):
+        # Twins differ a little, so the one that is searched is chosen by its values and not by its place.
+        waiting = waiting[np.argsort(-_summed_squares(correlations, waiting).round(8), kind="stable")]
     while len(waiting):
         leader, frontier, waiting = waiting[0], waiting[:1], waiting[1:]
         while len(frontier) and len(waiting):
@@ -72,16 +73,27 @@ def find_reduction(correlations: Correlations, constant: Array, regulator: Array
     return Reduction(searched, node[stand_in], sign)
 
 
-def _suspects_in_matrix(matrix: Any, xp: Any) -> tuple[Array, Any]:
+def _summed_squares(correlations: Correlations, variables: Array) -> Array:
+    """Of each variable's correlations, which is the same from the matrix and from rows."""
+    table, height = correlations.table, max(ENTRIES_PER_STEP // correlations.n_variables, 1)
+    if not correlations.is_matrix and len(variables) > table.shape[1]:
+        return to_host(((table[variables] @ (table.T @ table)) * table[variables]).sum(axis=1))
+    blocks = (table[variables[top : top + height]] for top in range(0, len(variables), height))
+    return np.concatenate(
+        [to_host(((rows if correlations.is_matrix else rows @ table.T) ** 2).sum(axis=1)) for rows in blocks]
+    )
+
+
+def _suspects_in_matrix(matrix: Any, xp: Any) -> Array:
     height = max(ENTRIES_PER_STEP // len(matrix), 1)
     counts = []
     for top in range(0, len(matrix), height):
         rows = matrix[top : top + height]
         counts.append(to_host(((rows >= 1 - DUPLICATE_GAP) | (rows <= DUPLICATE_GAP - 1)).sum(axis=1, dtype=np.int32)))
-    return np.concatenate(counts) > 1, lambda suspects: to_host(abs(matrix[suspects]).sum(axis=1))
+    return np.concatenate(counts) > 1
 
 
-def _suspects_in_rows(rows: Any, xp: Any) -> tuple[Array, Any]:
+def _suspects_in_rows(rows: Any, xp: Any) -> Array:
     """Twins are near each other, up to sign, along every direction; sorting along one finds them without p^2 work."""
     # Not through the host's BLAS, whose threads would spin on and take cores from the search.
     shadows = np.abs(to_host(xp.einsum("ij,kj->ik", rows, xp.asarray(_directions(rows.shape[1])))))
@@ -89,7 +101,7 @@ def _suspects_in_rows(rows: Any, xp: Any) -> tuple[Array, Any]:
     near = np.zeros(len(rows), bool)
     # The margin covers Spearman's sine, which brings rows 5% closer.
     _mark_near(shadows[order], order, 1.06 * math.sqrt(2 * DUPLICATE_GAP), near)
-    return near, lambda suspects: shadows[suspects, 0]
+    return near
 
 
 @lru_cache(maxsize=4)

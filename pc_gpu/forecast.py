@@ -5,15 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pc_gpu.backends.splitting import edge_costs
+from pc_gpu.backends.splitting import OPERATIONS_PER_TEST, edge_costs
 from pc_gpu.diagnostics import warn
 from pc_gpu.graph.neighbours import Candidates, Neighbours
 from pc_gpu.progress import Progress
 
 LONG_SECONDS = 3600
 # Until a level has run this long, only the last one's rate is known. Early exits can make that this many times off.
-TRIAL_SECONDS, DOUBT = 5, 100
-OPERATIONS_PER_TEST = 4
+TRIAL_SECONDS, DOUBT = 5, 20
 
 
 class Level(NamedTuple):

@@ -36,7 +36,8 @@ class Journal:
         return None
 
     def record(self, level: int, answer: Answer) -> None:
-        self._save({f"level {level}": answer.found, f"level {level} numbers": np.array(answer[1:], float)})
+        if self._checkpoint is not None:
+            self._save({f"level {level}": answer.found, f"level {level} numbers": np.array(answer[1:], float)})
 
     def record_work(self) -> None:
         if self._checkpoint is not None and self._progress.work:

@@ -32,6 +32,10 @@ from pc_gpu.standardising import Standardised, standardise
 from pc_gpu.study import Study
 
 
+# With this many samples per variable, duplicates are found sooner in the matrix than in the rows.
+MATRIX_FIRST = 8
+
+
 class Problem(NamedTuple):
     backend: Backend  # over the searched nodes
     reduction: Reduction
@@ -107,6 +111,8 @@ def problems_on(
             stack.callback(each.release)
         stack.enter_context(device.activated())
         correlations, scales, n = known or standardise(dataset, device, plan.keeps_matrix)
+        if plan.keeps_matrix and not correlations.is_matrix and MATRIX_FIRST * correlations.n_variables <= n:
+            correlations = correlations.as_matrix(device.gram(correlations.table))
         reduction, searched = find_reduction(correlations, scales == 0, constraints.regulator, device.xp), constraints
         if not reduction.is_identity:
             if warns:

@@ -17,7 +17,7 @@ from pc_gpu.ranks import rank_rows, rank_sparse_columns
 # Rounding that a covariance matrix may show, as one computed in float32 or saved to six digits does.
 COVARIANCE_SLACK = 1e-5
 ENTRIES_PER_STEP = 1 << 23
-CACHED_ENTRIES = 1 << 16
+CACHED_ENTRIES = 1 << 17
 _FILL_GAPS = 'Fill them in, or drop NaN with missing="drop_samples" or missing="drop_variables"'
 
 

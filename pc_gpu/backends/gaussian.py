@@ -12,7 +12,7 @@ from pc_gpu.arrays import Array, expand_runs, offsets_of, to_host
 from pc_gpu.backends.base import Backend, BestSets, MarginalLevel, Tally, Verdicts
 from pc_gpu.backends.cpu.device import CpuDevice
 from pc_gpu.backends.device import Marginal, Resources, Searcher, SetSearch
-from pc_gpu.backends.splitting import subset_counts
+from pc_gpu.backends.splitting import subset_count, subset_counts
 from pc_gpu.config import BOUND_SLACK, CORRELATION_TIE, EVIDENCE_SET_SIZE, MAX_TRIPLES
 from pc_gpu.constraints import Constraints
 from pc_gpu.correlations import Correlations
@@ -102,7 +102,7 @@ class GaussianBackend(Backend):
     def _fresh_work(self, graph: Neighbours, candidates: Candidates, level: int, limits: Array) -> Work:
         """A checkpoint copies these in order while threads write them, so `pending` must come first."""
         has_sets = candidates.degrees >= level + (candidates.indices is graph.indices)
-        pending = np.repeat(has_sets, graph.degrees)
+        pending = has_sets.repeat(graph.degrees)
         return {"pending": pending, "limits": limits, "undefined": np.zeros(len(limits), bool)}
 
     def _search(
@@ -116,9 +116,11 @@ class GaussianBackend(Backend):
         tie: float,
     ) -> tuple[SetSearch, int]:
         degrees = candidates.degrees
-        prefixes = subset_counts(np.maximum(degrees - 1, 0), level - 1)
-        bounded = prefixes >= np.maximum(degrees * degrees / 4, MIN_BOUNDED_PREFIXES)
-        bounded &= degrees <= min(MAX_BOUNDED_DEGREE, self._n_samples - 2)
+        bounded = np.zeros(len(degrees), bool)
+        if subset_count(int(degrees.max()) - 1, level - 1) >= MIN_BOUNDED_PREFIXES:
+            prefixes = subset_counts(np.maximum(degrees - 1, 0), level - 1)
+            bounded = prefixes >= np.maximum(degrees * degrees / 4, MIN_BOUNDED_PREFIXES)
+            bounded &= degrees <= min(MAX_BOUNDED_DEGREE, self._n_samples - 2)
         search = SetSearch(
             *graph.lists,
             *candidates,
@@ -144,7 +146,7 @@ class GaussianBackend(Backend):
             separated[testable] = _least_per_pair(statistics, lengths) <= self.critical
             return Verdicts(separated | separated[graph.mirror], len(statistics), False)
         limits = np.where(testable, self._threshold(level), -1.0)
-        nodes = np.flatnonzero(graph.degrees)
+        (nodes,) = graph.degrees.nonzero()
         with self._device.resources.progress.resume(**self._fresh_work(graph, candidates, level, limits)) as work:
             search, tests = self._search(graph, candidates, level, work, nodes, np.zeros(1, np.int64), 0.0)
         separated = testable & (search.limits < 0)
@@ -171,7 +173,7 @@ class GaussianBackend(Backend):
             best_with = self._search(graph, candidates, level, work, np.unique(owners), offsets, tie)[0].best_with
         best = _least_per_pair(best_with, lengths)
         ceiling = np.full_like(best, self.critical) if every and level == 1 else best + tie
-        inside = np.flatnonzero(best_with <= np.repeat(np.tile(ceiling, 2), lengths))
+        inside = (best_with <= np.concatenate([ceiling, ceiling]).repeat(lengths)).nonzero()[0]
         side = np.searchsorted(starts, inside, side="right") - 1
         members = candidates.indices[candidates.indptr[owners[side]] + inside - starts[side]]
         statistic = best if level == 1 else fisher.statistic(best, self._n_samples, level)

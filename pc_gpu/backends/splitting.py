@@ -1,6 +1,7 @@
 """Cuts a level's work by estimated cost, in one way for threads, GPUs and cluster workers."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from pc_gpu.arrays import Array, expand_runs
 
 # Shares per taker. The estimates cannot foresee early exits, so whoever finishes first must find more to take.
 SHARES_EACH = 8
+OPERATIONS_PER_TEST = 4
 
 
 class Tasks(NamedTuple):
@@ -25,19 +27,27 @@ class Tasks(NamedTuple):
         return first[task] + place * self.parts[task]
 
 
+def subset_count(size: int, chosen: int) -> float:
+    """Capped far above what any search could finish."""
+    return float(min(math.comb(max(size, 0), chosen), 10**100))
+
+
+def edge_cost(n_candidates: int, level: int, entry_cost: int) -> float:
+    """The operations of searching an edge in full from one end."""
+    return subset_count(n_candidates - 1, level) * OPERATIONS_PER_TEST + n_candidates * entry_cost + 200
+
+
 def subset_counts(sizes: Array, chosen: int) -> Array:
-    """Binomial coefficients as floats, capped far above what any search could finish."""
-    return _binomials(1 << int(sizes.max(initial=0)).bit_length(), chosen)[sizes]
-
-
-@lru_cache(maxsize=256)
-def _binomials(count: int, chosen: int) -> Array:
-    return np.array([float(min(math.comb(size, chosen), 10**100)) for size in range(count)])
+    return _table(subset_count, int(sizes.max(initial=0)).bit_length(), chosen)[sizes]
 
 
 def edge_costs(n_candidates: Array, level: int, entry_cost: int = 2) -> Array:
-    """Per node: the operations of searching one of its edges in full."""
-    return subset_counts(np.maximum(n_candidates - 1, 0), level) * 4 + n_candidates * entry_cost + 200
+    return _table(edge_cost, int(n_candidates.max(initial=0)).bit_length(), level, entry_cost)[n_candidates]
+
+
+@lru_cache(maxsize=256)
+def _table(function: Callable[..., float], bits: int, *arguments: int) -> Array:
+    return np.array([function(size, *arguments) for size in range(1 << bits)])
 
 
 def split_nodes(nodes: Array, n_edges: Array, each_edge: Array, share: float) -> tuple[Tasks, Array]:

@@ -66,12 +66,12 @@ class Neighbours:
 
     def without(self, removed: Array) -> "Neighbours":
         """`removed` flags both slots of each edge to drop."""
-        kept = np.flatnonzero(~removed)
+        (kept,) = (~removed).nonzero()
         if len(kept) == len(removed):
             return self
         renumbered = np.empty(len(removed), np.int64)
         renumbered[kept] = np.arange(len(kept))
-        return Neighbours(np.searchsorted(kept, self.indptr), self.indices[kept], renumbered[self.mirror[kept]])
+        return Neighbours(kept.searchsorted(self.indptr), self.indices[kept], renumbered[self.mirror[kept]])
 
     def candidates(self, present: Array | None = None) -> Candidates:
         """The lists of all slots, or of those flagged."""

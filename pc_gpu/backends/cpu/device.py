@@ -13,7 +13,7 @@ from pc_gpu.backends.cpu.screen import STRONG, TILE, Screen, build_screen, lower
 from pc_gpu.backends.cpu.simd import FLOATS
 from pc_gpu.backends.cpu.workers import INLINE_COST, Workers
 from pc_gpu.backends.device import Marginal, Resources, SetSearch
-from pc_gpu.backends.splitting import SHARES_EACH, Tasks, edge_costs, split_nodes
+from pc_gpu.backends.splitting import SHARES_EACH, Tasks, edge_cost, edge_costs, split_nodes
 from pc_gpu.correlations import Correlations
 
 
@@ -97,11 +97,19 @@ class CpuDevice:
         return self._for_pairs(first_order.has_single, marginal, x, y, marginal.tau1, np.empty(len(x), bool))
 
     def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> int:
-        edges, degrees = (indptr[nodes + 1] - indptr[nodes] for indptr in (search.indptr, search.candidate_indptr))
-        each_edge = edge_costs(degrees, search.level, correlations.entry_cost)
-        cost, tasks = (edges * each_edge).sum(), Tasks(nodes, np.ones_like(nodes), np.zeros_like(nodes))
-        sizes = int(degrees.max()), int((degrees * search.bounded[nodes]).max()), search.level
+        degrees, (parts, part) = (
+            (search.candidate_indptr[1:] - search.candidate_indptr[:-1])[nodes],
+            np.zeros((2, len(nodes)), np.int64),
+        )
+        sizes = int(degrees.max()), int(degrees.max(where=search.bounded[nodes], initial=0)), search.level
+        # Small calls are made in loops, and this upper bound spares them the estimate.
+        cost, tasks = (
+            len(search.indices) * edge_cost(sizes[0], search.level, correlations.entry_cost),
+            Tasks(nodes, parts + 1, part),
+        )
         if cost >= INLINE_COST:
+            edges, each_edge = np.diff(search.indptr)[nodes], edge_costs(degrees, search.level, correlations.entry_cost)
+            cost = (edges * each_edge).sum()
             share = max(cost / (self._workers.count * SHARES_EACH), INLINE_COST)
             tasks = split_nodes(nodes, edges, each_edge, share)[0]
             blocks = 8 * self._workers.count * (sizes[0] ** 2 + sizes[1] ** 2)
