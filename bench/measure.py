@@ -21,8 +21,8 @@ LEAST_TIME_LIMIT = 20
 Report = dict[str, Any]
 
 
-def measure_all(tools: list[str], data: Array, time_limit: float, threads: int | None = None) -> dict[str, Report]:
-    """A report per tool. `differing` counts the edges on which it disagrees with the first tool."""
+def measure_all(tools: list[str], data: Array, time_limit: float, **options: Any) -> dict[str, Report]:
+    """A report per tool. `differing` counts the edges on which it disagrees with the first. `options` go to pc."""
     reports: dict[str, Report] = {}
     reference, depth = None, 1
     with tempfile.TemporaryDirectory() as folder:
@@ -31,7 +31,7 @@ def measure_all(tools: list[str], data: Array, time_limit: float, threads: int |
             ours = reports.get("pc-gpu cpu", {}).get("seconds", time_limit) if data.shape[1] >= PEER_VARIABLES else 0
             # Long enough to tell whether the target is met.
             limit = min(time_limit, max(LEAST_TIME_LIMIT, round(1.25 * CPU_LEAD * ours))) if tool in PEERS else None
-            report = reports[tool] = _measure(tool, Path(folder), depth, limit, threads)
+            report = reports[tool] = _measure(tool, Path(folder), depth, limit, options)
             depth = max(depth, len(report.get("levels", [])) - 1)
             if "edges" in report:
                 edges = set(map(tuple, report["edges"]))
@@ -40,15 +40,13 @@ def measure_all(tools: list[str], data: Array, time_limit: float, threads: int |
     return reports
 
 
-def _measure(tool: str, folder: Path, depth: int, time_limit: float | None, threads: int | None) -> Report:
+def _measure(tool: str, folder: Path, depth: int, time_limit: float | None, options: dict[str, Any]) -> Report:
     report_file, log_file = folder / "report.json", folder / "log"
-    command = [sys.executable, "-m", "bench.worker", tool, str(folder / "data.npy"), str(depth), str(report_file)]
-    environment = os.environ | ({} if threads is None else {"NUMBA_NUM_THREADS": str(threads)})
+    arguments = tool, folder / "data.npy", depth, json.dumps(options), report_file
+    command = [sys.executable, "-m", "bench.worker", *map(str, arguments)]
     with (
         log_file.open("w") as log,
-        subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=log, cwd=ROOT, env=environment, process_group=0
-        ) as worker,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, cwd=ROOT, process_group=0) as worker,
     ):
         try:
             # The limit starts once imports and compilation are over.

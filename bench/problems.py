@@ -14,6 +14,16 @@ CURVES: dict[str, tuple[Any, ...]] = {
     "samples": (30, 60, 120, 240, 480),
     "density": (0, 0.25, 0.5, 1, 2),
 }
+# Samples, variables, and options of pc.
+SIZING: tuple[tuple[int, int, dict[str, Any]], ...] = (
+    (100, 2000, {}),
+    (100, 6000, {}),
+    (100, 20_000, {}),
+    (100, 20_000, {"memory_limit": "500MB"}),
+    (100, 60_000, {"memory_limit": "4GB"}),
+    *((samples, 500, {}) for samples in (100, 1000, 10_000)),
+    *((10_000, 500, {"max_level": level}) for level in (1, 2, 3, 4)),
+)
 
 
 def expression(rng: np.random.Generator, variables: int = 3000, samples: int = 100, density: float = 1) -> Array:

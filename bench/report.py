@@ -52,7 +52,7 @@ def _memory(report: Report) -> str:
     return " + ".join(sizes)
 
 
-def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = ["| " + " | ".join(map(str, row)) + " |" for row in (header, ["---"] * len(header), *rows)]
     return f"## {title}\n\n" + "\n".join(lines) if len(lines) > 2 else ""
 
@@ -63,16 +63,16 @@ def markdown(results: dict[str, Any]) -> str:
     rows = [
         [name, f"{s['samples']:,} x {s['variables']:,}", *map(cell, s["tools"].values())] for name, s in sets.items()
     ]
-    parts.append(_table("Time", ["Set", "n x p", *tools], rows))
-    parts.append(_table("Targets", ["Target", "Measured", ""], judge(results)))
+    parts.append(table("Time", ["Set", "n x p", *tools], rows))
+    parts.append(table("Targets", ["Target", "Measured", ""], judge(results)))
     rows = [[name, *map(_memory, s["tools"].values())] for name, s in sets.items()]
-    parts.append(_table("Peak memory in MB: the process + the GPU", ["Set", *tools], rows))
+    parts.append(table("Peak memory in MB: the process + the GPU", ["Set", *tools], rows))
     for tool in OURS:
         reports = {name: s["tools"][tool] for name, s in sets.items() if "stages" in s["tools"].get(tool, {})}
         times = {name: report["stages"] | report["queries"] for name, report in reports.items()}
         columns = max(map(list, times.values()), key=len, default=[])
         rows = [[name, *(_duration(row.get(column, 0)) for column in columns)] for name, row in times.items()]
-        parts.append(_table(f"Stages and queries: {tool}", ["Set", *columns], rows))
+        parts.append(table(f"Stages and queries: {tool}", ["Set", *columns], rows))
         rows = [
             [
                 name,
@@ -84,17 +84,26 @@ def markdown(results: dict[str, Any]) -> str:
             for name, report in reports.items()
             for level in report["levels"]
         ]
-        parts.append(_table(f"Levels: {tool}", ["Set", "Level", "Edges left", "Time", "Tests per second"], rows))
+        parts.append(table(f"Levels: {tool}", ["Set", "Level", "Edges left", "Time", "Tests per second"], rows))
     for axis, points in results.get("curves", {}).items():
         rows = [[value, *map(cell, reports.values())] for value, reports in points]
-        parts.append(_table(f"Scaling in {axis}", [axis, *points[0][1]], rows))
+        parts.append(table(f"Scaling in {axis}", [axis, *points[0][1]], rows))
+    for tool, measured in results.get("sizing", {}).items():
+        rows = [
+            [label, cell(r), _memory(r), len(r.get("levels", ())) - 1, f"{r.get('edges', 0):,}"]
+            for label, r in measured.items()
+        ]
+        parts.append(table(f"Sizing: {tool}", ["Samples x variables", "Time", "Peak MB", "Last level", "Edges"], rows))
+    for tool, measured in results.get("interfaces", {}).items():
+        rows = [[name, *(_duration(time) if time else "" for time in row.values())] for name, row in measured.items()]
+        parts.append(table(f"Analyses and the command line: {tool}", ["Set", *next(iter(measured.values()))], rows))
     parts.append(
-        _table("Start-up", ["New process", "Time"], [(k, _duration(v)) for k, v in results.get("start", {}).items()])
+        table("Start-up", ["New process", "Time"], [(k, _duration(v)) for k, v in results.get("start", {}).items()])
     )
     failures = [
         (name, tool, r["failed"]) for name, s in sets.items() for tool, r in s["tools"].items() if "failed" in r
     ]
-    parts.append(_table("Failures", ["Set", "Tool", "Last line"], failures))
+    parts.append(table("Failures", ["Set", "Tool", "Last line"], failures))
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

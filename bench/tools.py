@@ -24,12 +24,12 @@ class Outcome(NamedTuple):
 Call = Callable[[], Outcome]
 
 
-def _pc_gpu(backend: str) -> Callable[[Array, int], Call]:
-    def prepare(data: Array, depth: int) -> Call:
+def _pc_gpu(backend: str) -> Callable[..., Call]:
+    def prepare(data: Array, depth: int, **options: Any) -> Call:
         import pc_gpu
 
         def call() -> Outcome:
-            result = pc_gpu.pc(data, ALPHA, backend=backend, progress=False)
+            result = pc_gpu.pc(data, ALPHA, backend=backend, progress=False, **options)
             return Outcome(result.adjacency, result=result)
 
         return call
@@ -97,7 +97,7 @@ def _pcalg(data: Array, depth: int) -> Call:
 
 OURS = {"pc-gpu cpu": _pc_gpu("cpu"), "pc-gpu cuda": _pc_gpu("cuda")}
 PEERS = {"pcalg": _pcalg, "andrey-core": _andrey, "causal-learn": _causal_learn, "gpucsl": _gpucsl}
-TOOLS = {**OURS, "drop-in cpu": _drop_in, "np.corrcoef": _corrcoef, **PEERS}
+TOOLS: dict[str, Callable[..., Call]] = {**OURS, "drop-in cpu": _drop_in, "np.corrcoef": _corrcoef, **PEERS}
 
 
 def has_gpu() -> bool:

@@ -31,7 +31,6 @@ from pc_gpu.sources import CustomTest
 from pc_gpu.standardising import Standardised, standardise
 from pc_gpu.study import Study
 
-
 # With this many samples per variable, duplicates are found sooner in the matrix than in the rows.
 MATRIX_FIRST = 8
 
