@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import sparse
 
 from pc_gpu.arrays import Array, is_on_gpu
 from pc_gpu.inputs import MIN_SAMPLES, Covariates, Dataset, is_instance
@@ -13,9 +14,11 @@ from pc_gpu.ranks import rank_rows
 if TYPE_CHECKING:
     import pandas
 
-# Of a design's largest singular value. Below it, a direction is the rounding of covariates that repeat each other.
-DESIGN_ROUNDING = 1e-6
-MAX_CATEGORIES = 5000
+# Of a design's largest eigenvalue. Below it, a direction is the rounding of covariates that repeat each other.
+DESIGN_ROUNDING = 1e-11
+# Below this share, orthogonalising through the eigenvalues loses digits, and is done a second time.
+ILL_CONDITIONED = 1e-3
+MAX_CATEGORIES = 2000
 
 
 def split_annotations(data: Any, given: Any, what: str) -> tuple[list[Any], "pandas.DataFrame"]:
@@ -36,31 +39,37 @@ def split_annotations(data: Any, given: Any, what: str) -> tuple[list[Any], "pan
             raise ValueError(f"{what} names {absent}, and the columns are {first_few(list(own.columns)) or 'none'}")
     if isinstance(given, (pandas.DataFrame, pandas.Series, Mapping)):
         table = pandas.DataFrame(given)
+        has_index = not isinstance(given, Mapping) or any(isinstance(one, pandas.Series) for one in given.values())
+        if has_index and own is not None:
+            table = _aligned(table, own.index, what)
     else:
         values = given.get() if is_on_gpu(given) else given
         if not hasattr(values, "__len__") or np.ndim(values) not in (1, 2):
             raise ValueError(f"{what} must be a table or a list with an entry per sample, or names of columns")
         table = pandas.DataFrame(values).rename(columns=lambda number: f"{what} {number + 1}")
-    return [], _aligned(table, None if own is None else own.index, n_samples, what)
+    if len(table) != n_samples:
+        raise ValueError(f"{what} has {len(table):,} rows for {n_samples:,} samples")
+    return [], table
 
 
-def _aligned(table: "pandas.DataFrame", samples: Any, n_samples: int, what: str) -> "pandas.DataFrame":
+def _aligned(table: "pandas.DataFrame", samples: "pandas.Index", what: str) -> "pandas.DataFrame":
     """By sample name where both sides have names, and else by position."""
     import pandas
 
-    def has_names(index: Any) -> bool:
-        return index is not None and not index.equals(pandas.RangeIndex(len(index)))
-
-    if samples is not None and not table.index.equals(samples):
-        if table.index.is_unique and samples.isin(table.index).all():
-            return table.loc[samples]
-        if has_names(samples) and has_names(table.index):
-            absent, repeated = list(samples.difference(table.index)), list(table.index[table.index.duplicated()])
-            fault = f"has no row for {first_few(absent)}" if absent else f"has several rows for {first_few(repeated)}"
-            raise ValueError(f"{what} is matched to the samples by its index, and {fault}")
-    if len(table) != n_samples:
-        raise ValueError(f"{what} has {len(table):,} rows for {n_samples:,} samples")
-    return table
+    if table.index.equals(samples):
+        return table
+    is_bare = [index.equals(pandas.RangeIndex(len(index))) for index in (table.index, samples)]
+    can_match = table.index.is_unique and samples.isin(table.index).all()
+    if any(is_bare) and can_match:
+        raise ValueError(
+            f"{what} and the data have different row numbers, so it is unclear whether to match them by number or by "
+            "position. Pass its .loc[data.index] for the first, or its .to_dict('list') or .to_numpy() for the second"
+        )
+    if can_match or any(is_bare):
+        return table.loc[samples] if can_match else table
+    absent, repeated = list(samples.difference(table.index)), list(table.index[table.index.duplicated()])
+    fault = f"has no row for {first_few(absent)}" if absent else f"has several rows for {first_few(repeated)}"
+    raise ValueError(f"{what} is matched to the samples by its index, and {fault}")
 
 
 def encode_covariates(table: "pandas.DataFrame") -> Covariates | None:
@@ -84,6 +93,14 @@ def encode_covariates(table: "pandas.DataFrame") -> Covariates | None:
     return Covariates(list(map(str, table.columns)), values, categorical) if values.size else None
 
 
+def design_bytes(dataset: Dataset) -> int:
+    if dataset.covariates is None:
+        return 0
+    _, values, categorical = dataset.covariates
+    width = int(np.where(categorical, values.max(axis=0) + 1, 1).sum())
+    return 8 * (width * (dataset.n_samples + 4 * width) + 8 * values.size)
+
+
 def design_basis(dataset: Dataset) -> Array:
     """Orthonormal columns that span what the covariates add to a constant."""
     n = dataset.n_samples
@@ -92,16 +109,27 @@ def design_basis(dataset: Dataset) -> Array:
     _, values, categorical = dataset.covariates
     numbers = np.ascontiguousarray(values[:, ~categorical].T)
     # On the genes' scale: raw library sizes would leave behind whatever is not linear in them.
-    columns = [(numbers if dataset.correlation == "pearson" else rank_rows(numbers, dataset.correlation, np)).T]
-    columns += [codes[:, None] == np.unique(codes) for codes in values.T[categorical]]
-    design = np.hstack(columns)
-    design = design[:, np.ptp(design, axis=0) > 0]
-    design = (design - design[0]) / np.ptp(design, axis=0)
-    design -= design.mean(axis=0)
-    directions, sizes, _ = np.linalg.svd(design / np.linalg.norm(design, axis=0), full_matrices=False)
-    basis = directions[:, sizes > DESIGN_ROUNDING * sizes.max(initial=0)]
-    if n - basis.shape[1] < MIN_SAMPLES:
+    numbers = (numbers if dataset.correlation == "pearson" else rank_rows(numbers, dataset.correlation, np)).T
+    numbers = numbers[:, np.ptp(numbers, axis=0) > 0]
+    numbers = (numbers - numbers[0]) / np.ptp(numbers, axis=0)
+    columns = [sparse.csr_array(numbers - numbers.mean(axis=0))]
+    for codes in values.T[categorical]:
+        columns.append(sparse.csr_array((np.ones(n), np.unique(codes, return_inverse=True)[1], np.arange(n + 1))))
+    # Sparse, since a design of a thousand donors is nearly all zeros.
+    design = sparse.csr_array(sparse.hstack(columns))
+    design = design @ sparse.diags_array(1 / np.sqrt(design.power(2).sum(axis=0)))
+    means = design.sum(axis=0) / n
+    sizes, directions = np.linalg.eigh((design.T @ design).toarray() - n * np.outer(means, means))
+    is_kept = sizes > DESIGN_ROUNDING * sizes.max(initial=1)
+    if n - is_kept.sum() < MIN_SAMPLES:
         raise ValueError(
-            f"the covariates use up {basis.shape[1]:,} of the {n:,} samples, and the test needs {MIN_SAMPLES} more"
+            f"the covariates use up {is_kept.sum():,} of the {n:,} samples, and the test needs {MIN_SAMPLES} more"
         )
-    return np.ascontiguousarray(basis)
+    weights = directions[:, is_kept] / np.sqrt(sizes[is_kept])
+    basis = design @ weights
+    basis -= basis.mean(axis=0)
+    if sizes[is_kept].min(initial=1) < ILL_CONDITIONED:
+        correction = np.linalg.inv(np.linalg.cholesky(basis.T @ basis)).T
+        for rows in np.array_split(basis, 64):
+            rows[...] = rows @ correction
+    return basis

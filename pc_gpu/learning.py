@@ -8,7 +8,7 @@ from pc_gpu.config import MAX_TRIPLES
 from pc_gpu.diagnostics import warn
 from pc_gpu.inputs import Dataset
 from pc_gpu.options import Options, read_bytes
-from pc_gpu.orientation import can_orient, orient, over_variables
+from pc_gpu.orientation import orient, over_variables
 from pc_gpu.problem import Problem
 from pc_gpu.progress import OutOfTimeError, Progress
 from pc_gpu.result import Result
@@ -17,24 +17,33 @@ from pc_gpu.study import Study
 
 
 def learn(problem: Problem, options: Options, progress: Progress, checkpoint: Checkpoint | None = None) -> Result:
-    backend, triples, arrows = problem.backend, None, None
+    backend, triples, arrows, obstacle = problem.backend, None, None, ""
     held = backend.memory.held
     search = find_skeleton(backend, options.max_level, progress, checkpoint)
-    if can_orient(search, backend.constraints):
-        try:
+    n_triples = search.graph.count_triples(backend.constraints.leading_regulators)
+    try:
+        if search.complete or n_triples <= MAX_TRIPLES:
             progress.stage("collider evidence")
-            backend.memory.require_triples(search.graph.count_triples(backend.constraints.leading_regulators))
+            backend.memory.require_triples(n_triples)
             triples = judge_triples(backend, search, options.colliders, problem.reduction.searched, problem.names)
             progress.stage("arrows")
             arrows = orient(search.graph, triples, backend.constraints, margin_tie(backend), progress.update)
-        except OutOfTimeError:
-            if not progress.has_time_limit:
-                raise
-            triples = None
+        else:
+            obstacle = f"{n_triples:,} triples are left, and {MAX_TRIPLES:,} are the most. Go deeper or lower alpha"
+    except OutOfTimeError:
+        if not progress.has_time_limit:
+            raise
+        obstacle = f"there was no time left to orient them. max_level={len(search.levels) - 1} would take that time"
+    except MemoryError as error:
+        if search.complete:
+            raise
+        obstacle = str(error)
     progress.stage("result")
     backend.memory.held = held
     graph = over_variables(search.graph, arrows, problem.reduction, problem.constraints)
-    return Result(problem, search, triples, graph, options.colliders)
+    result = Result(problem, search, None if obstacle else triples, graph, options.colliders)
+    result._obstacle = obstacle
+    return result
 
 
 def record_options(study: Study, options: Options, alpha: float, backend: str) -> dict[str, Any]:
@@ -62,22 +71,14 @@ def record_options(study: Study, options: Options, alpha: float, backend: str) -
 def finish(result: Result, study: Study, options: Options, progress: Progress) -> Result:
     """Note how a result came about, and tell the user of whatever cut it short."""
     result.options = record_options(study, options, result.alpha, result.backend)
-    result.timings, search = progress.seconds_by_stage(), result._search
-    last, unoriented = len(search.levels) - 1, ""
-    if not result.oriented and can_orient(search, result._problem.backend.constraints):
-        unoriented = (
-            f"there was no time left to orient the edges, so all are undirected. max_level={last} takes that time"
-        )
-    elif not result.oriented:
-        unoriented = (
-            f"level {last} left {search.graph.count_triples():,} triples, more than the {MAX_TRIPLES:,} that are "
-            "oriented after an early stop, so every edge is undirected. Go deeper or lower alpha"
-        )
+    result.timings, last = progress.seconds_by_stage(), len(result._search.levels) - 1
+    notices = [f"all edges are undirected, because {result._obstacle}"] if result._obstacle else []
     if result.stopped_by == "time_limit":
-        stopped = (
-            f"time_limit={options.time_limit:g} ended the search after level {last}, so the graph has too many edges"
+        notices.insert(
+            0, f"time_limit={options.time_limit:g} ended the search after level {last}, so there are too many edges"
         )
-        warn("; ".join(filter(None, [stopped, unoriented])))
-    elif unoriented:
-        warn(f"with max_level={last}, {unoriented}" if result.stopped_by else unoriented)
+    elif result.stopped_by and notices:
+        notices.insert(0, f"max_level={last} ended the search")
+    if notices:
+        warn("; ".join(notices))
     return result

@@ -54,6 +54,8 @@ class Options:
             raise ValueError(f"checkpoint must be the path of a file, not {self.checkpoint!r}")
         if self.client is not None and not hasattr(self.client, "register_plugin"):
             raise ValueError(f"client must be a dask.distributed.Client, not {self.client!r}")
+        if self.client is not None and self.client.status != "running":
+            raise ValueError(f"client must be running, and this one is {self.client.status}")
         if self.devices is not None:
             self._check_devices(self.devices)
         read_bytes(self.memory_limit)

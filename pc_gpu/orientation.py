@@ -6,24 +6,18 @@ import numpy as np
 
 from pc_gpu.arrays import Array
 from pc_gpu.colliders import AMBIGUOUS, COLLIDER, Triples
-from pc_gpu.config import MAX_TRIPLES
 from pc_gpu.constraints import Constraints
 from pc_gpu.degenerate import Reduction
 from pc_gpu.graph.arrows import Arrows, Pulse, add_groups, add_together, no_arrows
 from pc_gpu.graph.matrices import split_pdag, write_pdag
 from pc_gpu.graph.meek import close_under_meek
 from pc_gpu.graph.neighbours import Neighbours
-from pc_gpu.skeleton import Search
 
 
 class MarkedGraph(NamedTuple):
     graph: Neighbours
     directed: Array  # per slot
     conflict: Array
-
-
-def can_orient(search: Search, constraints: Constraints) -> bool:
-    return search.complete or search.graph.count_triples(constraints.leading_regulators) <= MAX_TRIPLES
 
 
 def orient(graph: Neighbours, triples: Triples, constraints: Constraints, tie: float, pulse: Pulse) -> Arrows:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -63,7 +64,9 @@ def open_problems(study: Study, options: Options, progress: Progress) -> Iterato
 
         yield pose
         return
-    devices, plan = open_devices(source, study.constraints, options, resources)
+    devices, plan = open_devices(
+        source, partial(plan_memory, source, int(study.constraints.regulator.sum())), options, resources
+    )
     progress.start_clock(options.time_limit)
     with problems_on(devices, plan, source, study.constraints, options, warns=True) as pose_on_devices:
         yield pose_on_devices
@@ -78,18 +81,18 @@ def gains_from_gpu(dataset: Dataset) -> bool:
 
 
 def open_devices(
-    dataset: Dataset, constraints: Constraints, options: Options, resources: Resources
+    dataset: Dataset, plan_on: Callable[[Device], Plan], options: Options, resources: Resources
 ) -> tuple[list[Device], Plan]:
-    limit, n_regulators = read_bytes(options.memory_limit), int(constraints.regulator.sum())
+    limit = read_bytes(options.memory_limit)
     numbers = [None] if options.devices is None else options.devices
     devices = [open_device(options.backend, gains_from_gpu(dataset), resources, limit, number) for number in numbers]
     try:
-        plans = [plan_memory(dataset, n_regulators, device) for device in devices]
+        plans = [plan_on(device) for device in devices]
     except MemoryError:
         if options.backend != "auto" or options.devices is not None or devices[0].name == "cpu":
             raise
         devices = [CpuDevice(resources)]
-        plans = [plan_memory(dataset, n_regulators, devices[0])]
+        plans = [plan_on(devices[0])]
     return devices, min(plans, key=lambda plan: (plan.keeps_matrix, plan.tile or np.inf))
 
 

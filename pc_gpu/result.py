@@ -46,6 +46,7 @@ class Result:
 
     options: dict[str, Any]
     timings: dict[str, float]
+    _obstacle = ""  # why it is not oriented
 
     def __init__(
         self, problem: Problem, search: Search, triples: Triples | None, graph: MarkedGraph, colliders: str
@@ -242,7 +243,7 @@ class Result:
         constants, duplicates = len(self._reduction.constants()), len(self._reduction.duplicates())
         notes = {
             f"stopped early by {self.stopped_by}": not self.complete,
-            "too many triples to orient" if self.stopped_by == "max_level" else "not oriented": not self.oriented,
+            "too dense to orient": not self.oriented,
             "some tests were undefined and removed nothing": self.undefined_tests,
             f"{constants:,} constant column(s)": constants,
             f"{duplicates:,} duplicate column(s)": duplicates,

@@ -10,6 +10,7 @@ from pc_gpu.checkpoint import Checkpoint
 from pc_gpu.forecast import Forecast, Level
 from pc_gpu.graph.neighbours import Candidates, Neighbours
 from pc_gpu.journal import Answer, Journal
+from pc_gpu.memory import BYTES_PER_EDGE
 from pc_gpu.progress import OutOfTimeError, Progress
 
 # Level 0's graph can be listed in a second or two up to these sizes. Beyond, a time limit needs level 1.
@@ -39,7 +40,7 @@ def find_skeleton(
             if max_level is not None and level > max_level:
                 break
             progress.stage(f"level {level}" if level < 2 else "deeper levels", f"level {level}, {n_edges:,} edges")
-            can_stop = level > 1 or (level == 1 and p <= QUICKLY_LISTED_VARIABLES and n_edges <= QUICKLY_LISTED_EDGES)
+            can_stop = level > 1 or (level == 1 and progress.has_time_limit and _is_quickly_listed(backend, n_edges))
             answer = journal.recall(level) or _run_level(backend, level, frozen, can_stop, progress, journal)
             if answer is None:
                 break
@@ -64,6 +65,11 @@ def find_skeleton(
     return Search(graph, frozen, levels, complete, undefined or backend.met_undefined_early(graph))
 
 
+def _is_quickly_listed(backend: Backend, n_edges: int) -> bool:
+    is_small = backend.n_variables <= QUICKLY_LISTED_VARIABLES and n_edges <= QUICKLY_LISTED_EDGES
+    return is_small and backend.memory.fits(n_edges * BYTES_PER_EDGE)
+
+
 def _run_level(
     backend: Backend, level: int, frozen: Frozen, can_stop: bool, progress: Progress, journal: Journal
 ) -> Answer | None:
@@ -71,13 +77,13 @@ def _run_level(
     start, is_optional = time.perf_counter(), can_stop and progress.has_time_limit
     try:
         with progress.sparing_time(is_optional):
-            progress.update(0)
             if level == 0:
                 n_edges, tests, has_tests = backend.marginal_level()
                 answer = Answer(np.array([n_edges, has_tests]), tests)
             elif level == 1:
                 answer = Answer(*backend.first_order_edges())
             else:
+                progress.update(0)
                 answer = Answer(*backend.separable(*frozen[level], level))
     except BaseException as error:
         journal.record_work()

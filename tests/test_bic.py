@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import pc_gpu
-from pc_gpu import Covariance, Knowledge, PCWarning, graph, orientation
+from pc_gpu import Covariance, Knowledge, PCWarning, graph
 from pc_gpu.analyses import regression
 from pc_gpu.analyses.bic import bic
 from tests.problems import data_with_correlations, factor_data, random_dag
@@ -112,13 +112,10 @@ def test_too_many_parents_gain_nothing(k):
     assert bic(given_dag(data, [(parent, k) for parent in range(k)])) == pytest.approx(expected, rel=1e-10)
 
 
-@pytest.mark.filterwarnings("ignore:with max_level")
-@pytest.mark.parametrize("oriented", [True, False])
-def test_a_dense_graph_loses(monkeypatch, oriented):
-    monkeypatch.setattr(orientation, "MAX_TRIPLES", 10**7 if oriented else 1)
+def test_a_dense_graph_loses():
     data = factor_data(60, 20, seed=0, noise=0.5)
     dense, shuffled = (pc_gpu.pc(columns, 0.3, max_level=0) for columns in (data, data[:, ::-1]))
-    assert dense.oriented == oriented and dense.skeleton.sum(axis=0).min() > 20
+    assert dense.oriented and dense.skeleton.sum(axis=0).min() > 20
     assert bic(pc_gpu.pc(data, 0.05)) < bic(dense) < np.inf
     assert bic(shuffled) == pytest.approx(bic(dense), rel=1e-10)
 

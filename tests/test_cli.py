@@ -73,7 +73,7 @@ def test_flags_reach_the_search(cli):
     status, out, err = cli(
         "run counts.csv --out results --log-cpm --covariates sheet.csv lot,sex --phenotypes age --correlation spearman "
         "--colliders majority --max-level 3 --regulators tfs --tiers tiers --required must --gaps gaps --threads 1 "
-        "--memory-limit 1GB --time-limit 600 --checkpoint run --backend cpu --no-progress"
+        "--memory-limit 1GB --time-limit 600 --checkpoint results/run --backend cpu --no-progress"
     )
     assert status == 0 and err.endswith("warning: 1 regulator(s) are not in the data: ABSENT\n") and "level" not in err
     assert "lot (3 categories), sex (2 categories)" in out
@@ -81,7 +81,7 @@ def test_flags_reach_the_search(cli):
     known = pc_gpu.Knowledge(regulators=GENES[:9], tiers=[[B], [A]], required=[(C, D)], gaps=[(A, D)])
     options = {"correlation": "spearman", "colliders": "majority", "max_level": 3, "knowledge": known}
     assert_same(pc_gpu.load("results"), pc_gpu.pc(data, covariates=SHEET[["lot", "sex"]].astype(str), **options))
-    assert pc_gpu.load("results").options["log_cpm"] and os.path.exists("run")
+    assert pc_gpu.load("results").options["log_cpm"] and os.path.exists("results/run")
 
 
 def test_raw_counts_get_a_warning_and_genes_can_be_chosen(cli):
@@ -162,7 +162,11 @@ def test_the_analyses_have_subcommands_tables_and_sections(cli):
         ("explain new a b", "new: No such file"),
         ("explain genes.tsv a b", "not a pc-gpu result"),
         ("effects .", "either --cause or --target"),
+        ("effects result.npz --cause a --out . --overwrite", "another folder"),
+        ("run genes.tsv --out new --client sheet.csv", "--client"),
+        ("stability genes.tsv --out new --n-resamples 0", "--n-resamples"),
         ("simulate genes.tsv", "exists"),
+        ("simulate genes.xlsx", "writes text"),
     ],
 )
 def test_a_mistake_is_one_line_and_loses_nothing(cli, line, cause):

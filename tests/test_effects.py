@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import pc_gpu
-from pc_gpu import Covariance, Knowledge, PCWarning, orientation
+from pc_gpu import Covariance, Knowledge, PCWarning, learning
 from pc_gpu.analyses import parent_sets, regression
 from pc_gpu.analyses.effects import cause_bounds, causes, effects
 from pc_gpu.graph.matrices import split_pdag
@@ -250,7 +250,7 @@ def test_too_many_parent_sets():
 
 
 def test_an_unoriented_skeleton_is_refused(monkeypatch):
-    monkeypatch.setattr(orientation, "MAX_TRIPLES", 1)
+    monkeypatch.setattr(learning, "MAX_TRIPLES", 1)
     with pytest.warns(PCWarning, match="undirected"):
         result = pc_gpu.pc(DATA, max_level=0)
     with pytest.raises(ValueError, match="raise max_level"):

@@ -85,6 +85,18 @@ def test_a_graph_too_dense_for_the_limit_is_refused_before_it_is_built():
         pc_gpu.pc(factor_data(2000, 50, seed=0), backend="cpu", max_level=0, memory_limit="40MB")
 
 
+def test_an_early_stop_too_dense_to_orient_in_the_limit_keeps_its_skeleton():
+    data = factor_data(150, 3000, seed=0, factors=6)
+    with pytest.warns(pc_gpu.PCWarning, match="undirected, because orienting .* would need"):
+        result = pc_gpu.pc(data, backend="cpu", max_level=1, memory_limit="12MB")
+    assert not result.oriented and (result.adjacency != pc_gpu.pc(data, max_level=1).skeleton).nnz == 0
+
+
+def test_the_design_counts_against_the_limit():
+    with pytest.raises(MemoryError, match="would need"):
+        pc_gpu.pc(np.zeros((20_000, 5)), covariates=(np.arange(20_000) % 500).astype(str), memory_limit="50MB")
+
+
 def test_sizes():
     assert [read_bytes(size) for size in ("4GB", "1.5 g", "2GiB", "300", 7e9)] == [4e9, 1.5e9, 2**31, 300, 7e9]
     for size in "", "lots", "-1GB", 0, True, np.nan:

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import pc_gpu
-from pc_gpu import orientation
+from pc_gpu import learning
 from tests.problems import exact_correlations, factor_data
 from tests.test_theory import colliders
 
@@ -73,7 +73,7 @@ def test_a_graph_without_a_consistent_dag():
 
 
 def test_an_early_stop_with_too_many_triples_is_left_unoriented(monkeypatch):
-    monkeypatch.setattr(orientation, "MAX_TRIPLES", 10)
+    monkeypatch.setattr(learning, "MAX_TRIPLES", 10)
     data = factor_data(15, 300, seed=0)
     with pytest.warns(pc_gpu.PCWarning, match="triples"):
         stopped = pc_gpu.pc(data, max_level=0)

@@ -92,6 +92,30 @@ def test_every_way_to_give_covariates():
     assert expected.options["covariates"] == list(SHEET)
 
 
+@pytest.mark.parametrize("index", [np.arange(N) % 45, np.random.default_rng(0).permutation(N)])
+def test_row_numbers_never_reorder_covariates_silently(index):
+    numbered, expected = FRAME.set_axis(index), pc_gpu.pc(FRAME, covariates=SHEET)
+    for covariates in SHEET.to_numpy(), SHEET.to_dict("list"), SHEET.set_axis(index):
+        assert_same(pc_gpu.pc(numbered, covariates=covariates), expected)
+    with pytest.raises(ValueError, match="by number or by position"):
+        pc_gpu.pc(numbered, covariates=SHEET.reset_index(drop=True))
+
+
+def test_covariates_that_nearly_repeat_each_other():
+    first, second = np.random.default_rng(0).standard_normal((2, N))
+    close = pc_gpu.pc(FRAME, covariates=np.column_stack([first, first + 1e-4 * second]))
+    assert_same(close, pc_gpu.pc(FRAME, covariates=np.column_stack([first, second])))
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.filterwarnings("ignore:.*duplicate")
+def test_the_same_twin_is_searched_in_every_form(seed):
+    chain = np.random.default_rng(seed).standard_normal((30, 3)).cumsum(axis=1)
+    values = np.column_stack([chain, 3 * chain[:, 1]])
+    forms = values, sparse.csr_array(values), pc_gpu.Covariance(np.cov(values.T), 30)
+    assert {tuple(pc_gpu.pc(form)._reduction.searched) for form in forms} == {(0, 1, 2)}
+
+
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_a_gene_that_the_covariates_explain_is_constant(backend, form):
     values = np.column_stack([FRAME, (SHEET["batch"] == "a") * 3 + SHEET["depth"] / 1e6, np.full(N, 0.1)]).astype("f4")

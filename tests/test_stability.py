@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from scipy import sparse
 
 import pc_gpu
-from pc_gpu import progress
+from pc_gpu import learning, progress
 from pc_gpu.analyses import frequencies, halves, resampling
 from pc_gpu.analyses.bic import bic
 from pc_gpu.backends.cpu import device
@@ -156,6 +156,7 @@ def test_the_data_goes_to_the_card_once(cupy, monkeypatch):
         (DATA, {"groups": np.where(DONOR == 0, np.nan, DONOR)}, "none missing"),
         (DATA, {"n_resamples": 0}, "n_resamples"),
         (DATA, {"seed": -1}, "seed"),
+        (DATA, {"target": "absent"}, "target is not among"),
         (DATA, {"top": 3}, "no target"),
         (
             np.where(np.eye(N, 12) * np.arange(12) == 11, np.nan, DATA),
@@ -188,6 +189,18 @@ def test_a_path_on_real_data_forms_its_correlations_once(data_set, monkeypatch, 
     assert formed == [1] and np.isfinite(path.table()["bic"]).all() and len(list(tmp_path.iterdir())) == 4
     for result in path:
         assert_same(result, pc_gpu.pc(data, result.alpha, backend="cpu"))
+
+
+def test_an_unoriented_result_is_not_chosen(monkeypatch):
+    monkeypatch.setattr(learning, "MAX_TRIPLES", 100)
+    with pytest.warns(pc_gpu.PCWarning, match="undirected"):
+        path = pc_gpu.alpha_path(DATA, [0.3, 1e-9], max_level=1)
+    assert path.best.alpha == 1e-9 and path.table()["bic"].isna().tolist() == [True, False]
+
+
+def test_tiny_halves_get_a_warning():
+    with pytest.warns(pc_gpu.PCWarning, match="only 4 samples"):
+        pc_gpu.stability(DATA[:8], n_resamples=2)
 
 
 @pytest.mark.parametrize("alphas", [[], 0.05, [0.1, 2], "0.1"])

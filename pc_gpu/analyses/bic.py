@@ -22,24 +22,26 @@ def bic(result: "Result", gamma: float = 0.0) -> float:
 
     That is -2 log likelihood + parameters log n of a DAG of the class, less the same for the empty graph. Twins count
     once and constants not at all. A node whose regression is undefined, or which has more than n - 3 parents, pays
-    for its edges and gains nothing, so the score is always finite.
+    for its edges and gains nothing, so the score is finite. An unoriented skeleton has none, and gives NaN.
 
     The extended BIC adds 4 gamma log p per edge, for having picked it among so many. Without that, the best score
     goes to too dense a graph; 0.5 suits the choice of alpha.
     """
     if not isinstance(gamma, Real) or not 0 <= float(gamma) < math.inf:
         raise ValueError(f"gamma must be a number, zero or more, not {gamma!r}")
+    if not result.oriented:
+        return math.nan
     model, n = read_model(result), result._problem.effective_samples
     assert n is not None  # read_model refuses a result without data
     graph, fit = model.graph, 0.0
-    for rows in families(graph, _choose_dag(model, result.oriented), np.arange(graph.n_nodes)):
+    for rows in families(graph, _choose_dag(model), np.arange(graph.n_nodes)):
         # The test of one parent given the others must have a degree of freedom.
         if rows.shape[1] - 2 <= fisher.deepest_level(n):
             fit += np.nansum(np.log(regress(model.correlations, rows)[1]))
     return float(n * fit + graph.n_edges * (math.log(n) + 4 * gamma * math.log(max(graph.n_nodes, 1))))
 
 
-def _choose_dag(model: Model, oriented: bool) -> Array:
+def _choose_dag(model: Model) -> Array:
     """Flags the slots of a DAG that keeps every arrow, and adds no collider if that is possible.
 
     Where it is not, the score depends on how ties are broken, so the nodes are numbered by their data first.
@@ -52,8 +54,6 @@ def _choose_dag(model: Model, oriented: bool) -> Array:
     strength = np.bincount(edges.ravel(), squares.repeat(2), graph.n_nodes)
     rank = np.argsort(np.argsort(-strength, kind="stable"))
     tails, heads = rank[graph.owners], rank[graph.indices]
-    if not oriented:
-        return tails < heads  # counting colliders would take as long as the orientation that was skipped
     ranked, slots = Neighbours.from_edges(graph.n_nodes, rank[edges]), np.lexsort((heads, tails))
     dag = np.empty_like(directed)
     dag[slots] = extend(ranked, directed[slots])[0]

@@ -58,7 +58,10 @@ def _choose(names: Names, key: Hashable, others: Iterable[Hashable] | None) -> t
 def _ranking(result: "Result", role: str, variables: Array, bounds: Array) -> "pandas.DataFrame":
     import pandas
 
-    order = np.lexsort((-abs(bounds).max(axis=1), -bounds[:, 2]))
+    # In float32, so that effects that are equal but for rounding keep the order of their columns.
+    mantissas, powers = np.frexp(abs(bounds))
+    sizes = np.ldexp(mantissas.astype(np.float32).astype(float), powers)
+    order = np.lexsort((-sizes.max(axis=1), -sizes[:, 2]))
     return pandas.DataFrame(
         {role: result._names.take(variables[order]), **dict(zip(BOUNDS, bounds[order].T, strict=True))}
     )

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pc_gpu import fisher
 from pc_gpu.analyses.effects import cause_bounds
 from pc_gpu.arrays import Array
 from pc_gpu.backends.crew import Site
@@ -14,6 +15,7 @@ from pc_gpu.backends.device import Device
 from pc_gpu.backends.plan import Plan, plan_memory
 from pc_gpu.config import MATRIX
 from pc_gpu.constraints import Constraints
+from pc_gpu.diagnostics import warn
 from pc_gpu.inputs import MIN_SAMPLES, Dataset
 from pc_gpu.learning import learn
 from pc_gpu.names import Names
@@ -25,7 +27,10 @@ from pc_gpu.standardising import Standardised, require_finite_samples, standardi
 FORWARD, BACKWARD, UNDIRECTED, KINDS = range(4)
 # Small problems are searched as the independent parts of one with up to this many variables.
 STACKED_VARIABLES = 768
+# Of the whole data, times the resamples of a stack. It keeps a stack's time and memory small.
+STACKED_ENTRIES = 1 << 22
 LEAST_STACKED = 3
+FEW_SAMPLES = 7
 
 
 class Recipe(NamedTuple):
@@ -57,11 +62,17 @@ class Recipe(NamedTuple):
             raise ValueError(
                 f"half of the {len(sizes):,} {unit} can be {least} samples, and the test needs {MIN_SAMPLES}"
             )
+        if least < FEW_SAMPLES:
+            warn(
+                f"a half can have only {least} samples, too few to test sets of more than "
+                f"{fisher.deepest_level(least)}, so many edges will look stable that are not"
+            )
 
     @property
     def per_stack(self) -> int:
         """Only a whole graph can be stopped early, and effects need a result of their own."""
-        count = STACKED_VARIABLES // self.dataset.n_variables
+        n, p = self.dataset.values.shape
+        count = min(STACKED_VARIABLES // p, STACKED_ENTRIES // (n * p))
         is_plain = self.options.max_level is None and self.target is None and self.options.memory_limit is None
         return count if is_plain and count >= LEAST_STACKED else 1
 

@@ -8,6 +8,7 @@ import numpy as np
 from pc_gpu.analyses.bic import bic
 from pc_gpu.api import run_alphas
 from pc_gpu.arrays import Array
+from pc_gpu.diagnostics import warn
 from pc_gpu.options import DEFAULT_ALPHAS, Options, check_alpha
 from pc_gpu.result import Result
 from pc_gpu.sources import CustomTest
@@ -30,8 +31,16 @@ class AlphaPath:
 
     def __init__(self, results: list[Result]) -> None:
         self.results = results
-        self._scores = np.array([[bic(result), bic(result, EXTENDED_GAMMA)] for result in results])
-        self.best, self.best_extended = map(self._lowest, self._scores.T)
+        # A search that time cut short is not the graph of its alpha.
+        self._scores = np.array(
+            [
+                [np.nan if result.stopped_by == "time_limit" else bic(result, gamma) for gamma in (0, EXTENDED_GAMMA)]
+                for result in results
+            ]
+        )
+        if np.isnan(self._scores).all():
+            warn("no alpha gave a finished, oriented graph to score, so the smallest one stands as the best")
+        self.best, self.best_extended = map(self._lowest, np.nan_to_num(self._scores.T, nan=np.inf))
 
     def _lowest(self, scores: Array) -> Result:
         """Equal graphs score alike but for rounding, and then the smallest alpha wins."""

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Hashable
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,10 @@ def stability(
         dataset, p = study.source, len(study.names)
         if not isinstance(dataset, Dataset) or dataset.is_covariance:
             raise ValueError("stability draws samples, so it needs the data itself")
-        index = None if target is None else study.names.index(target)
+        try:
+            index = None if target is None else study.names.index(target)
+        except LookupError as error:
+            raise ValueError(f"the target is not among the variables that are searched: {error.args[0]}") from None
         top = round(p**0.5) if top is None else check_count("top", top, 1)
         each = Options(max_level=chosen.max_level, colliders=chosen.colliders, memory_limit=chosen.memory_limit)
         recipe = Recipe(dataset, study.constraints, study.groups, seed, alpha, each, index)
@@ -102,7 +106,7 @@ def _open_crew(recipe: Recipe, count: int, options: Options, progress: Progress,
         return stack.enter_context(
             closing(open_cluster(options, recipe.to(np), gains_from_gpu(half), progress))
         ), "cluster"
-    devices, _ = open_devices(half, recipe.constraints, options, host_resources(options, progress))
+    devices, _ = open_devices(half, partial(plan_half, recipe, half), options, host_resources(options, progress))
     if devices[0].name == "cpu":
         devices = _share_cpus(recipe, half, -(-count // recipe.per_stack), options, progress) or devices
     # A GPU can read another's arrays only through the host.

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from pc_gpu.arrays import round_up
 from pc_gpu.backends.device import Device
 from pc_gpu.config import ROW_MULTIPLE
+from pc_gpu.covariates import design_bytes
 from pc_gpu.inputs import Dataset
 from pc_gpu.standardising import ENTRIES_PER_STEP, sparse_block_height
 
@@ -31,6 +32,7 @@ def plan_memory(dataset: Dataset, n_regulators: int, device: Device, besides: fl
     passing = (
         6 * 8 * min(ENTRIES_PER_STEP, dataset.values.shape[0] * p) * (dataset.is_covariance or device.needs_matrix)
     )
+    passing += design_bytes(dataset)
     if dataset.is_sparse:
         passing += 0 if device.needs_matrix else BYTES_PER_SPARSE_ENTRY * dataset.values.nnz
     elif device.needs_matrix:

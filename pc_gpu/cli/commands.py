@@ -13,7 +13,8 @@ from pc_gpu.analyses.frequencies import check_threshold
 from pc_gpu.cli import sections
 from pc_gpu.cli.console import show
 from pc_gpu.cli.job import Job, find_gene, open_job
-from pc_gpu.options import check_alpha
+from pc_gpu.jit import working_clock
+from pc_gpu.options import check_alpha, check_count
 from pc_gpu.outputs import Analysis, check_folder, write_folder, write_table
 from pc_gpu.result import Result
 
@@ -27,11 +28,17 @@ def run(arguments: Namespace) -> None:
 def stability(arguments: Namespace) -> None:
     _check(arguments, [arguments.alpha])
     check_threshold(arguments.threshold)
+    for name, least in ("n_resamples", 1), ("seed", 0), ("top", 1):
+        if getattr(arguments, name) is not None:
+            check_count(name, getattr(arguments, name), least)
     with open_job(arguments) as job:
+        # All the samples give a denser graph than half of them, so if a run fails, this one does.
+        limit, start = arguments.time_limit, working_clock()
+        result = pc_gpu.pc(job.table.values, arguments.alpha, **job.options | {"time_limit": limit and limit / 2})
         own = {name: getattr(arguments, name) for name in ("n_resamples", "seed", "target", "top")}
         own |= {"groups": job.groups, "checkpoint": arguments.checkpoint and f"{arguments.checkpoint}.stability"}
+        own["time_limit"] = limit and round(max(limit - (working_clock() - start), limit / 2), 3)
         found = pc_gpu.stability(job.table.values, arguments.alpha, **job.options | own)
-        result = pc_gpu.pc(job.table.values, arguments.alpha, **job.options)
     consensus = found.consensus(arguments.threshold)
     analyses = [sections.of_stability(found, consensus)]
     if arguments.target is not None:
@@ -59,7 +66,8 @@ def effects(arguments: Namespace) -> None:
     if (arguments.cause is None) == (arguments.target is None):
         raise ValueError("give either --cause or --target")
     if arguments.out is not None:
-        if Path(arguments.out).resolve() == Path(arguments.results).resolve():
+        source = Path(arguments.results).resolve()
+        if Path(arguments.out).resolve() == (source if source.is_dir() else source.parent):
             raise ValueError("--out must be another folder, or the earlier report would be lost")
         check_folder(arguments.out, arguments.overwrite)
     result = pc_gpu.load(arguments.results)
@@ -74,6 +82,8 @@ def effects(arguments: Namespace) -> None:
 def simulate(arguments: Namespace) -> None:
     if os.path.lexists(arguments.file) and not arguments.overwrite:
         raise FileExistsError(f"{arguments.file} exists; choose another name or use --overwrite")
+    if not {".tsv", ".csv", ".txt"} & set(Path(arguments.file).suffixes):
+        raise ValueError(f"simulate writes text, so the name must have .tsv, .csv or .txt; got {arguments.file}")
     data, dag = pc_gpu.simulate(arguments.genes, arguments.samples, degree=2, seed=arguments.seed)
     genes = pd.Index([f"G{number + 1}" for number in range(arguments.genes)], name="gene")
     table = pd.DataFrame(data.T, genes, [f"sample_{number + 1}" for number in range(arguments.samples)])

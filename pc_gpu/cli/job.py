@@ -78,6 +78,8 @@ def open_job(arguments: Namespace) -> Iterator[Job]:
     record = {name: getattr(arguments, name) for name in ("variables", "layer", "sheet", "log_cpm", "most_variable")}
     record["phenotypes"] = list(phenotypes.columns) or None
     with _connected(arguments.client) as client:
+        if arguments.checkpoint is not None:
+            Path(arguments.checkpoint).parent.mkdir(parents=True, exist_ok=True)
         yield Job(
             table, options | {"names": table.variables, "knowledge": knowledge, "client": client}, groups, notes, record
         )
@@ -176,5 +178,9 @@ def _connected(scheduler: str | None) -> Iterator[Any]:
         raise ValueError('--client needs Dask. From a clone of pc-gpu, run: pip install ".[dask]"') from None
     if not os.path.isfile(scheduler) and ":" not in scheduler:
         raise ValueError(f"--client needs an address such as tcp://host:8786, or a scheduler file; got {scheduler!r}")
-    with Client(**{"scheduler_file" if os.path.isfile(scheduler) else "address": scheduler}) as client:
+    try:
+        client = Client(**{"scheduler_file" if os.path.isfile(scheduler) else "address": scheduler})
+    except Exception as error:  # Dask asserts what a scheduler file holds
+        raise ValueError(f"--client could not connect through {scheduler} ({error!r})") from None
+    with client:
         yield client

@@ -14,6 +14,7 @@ import numpy as np
 
 from pc_gpu.backends.cuda.runtime import Gpu
 from pc_gpu.backends.cuda.source import Shape
+from tests.emulation.device_array import DeviceArray, on_device
 
 # Small enough that small inputs cross every boundary, and that warps hand their work back all the time.
 TINY = Shape(warp=4, block=8, search_blocks=1, work_per_launch=300, work_per_task=10, split=2)
@@ -30,10 +31,6 @@ C_TYPES = {
 }
 
 
-class OnDevice(np.ndarray):
-    """Marks the arrays that a kernel may be given."""
-
-
 def kernel_signatures(code):
     found = re.findall(r'extern "C" __global__ void __launch_bounds__\(.*?\) (\w+)\((.*?)\) \{', code, re.DOTALL)
     return {name: [part.strip() for part in parameters.split(",")] for name, parameters in found}
@@ -44,9 +41,9 @@ def as_c_value(parameter, value):
     if "*" not in parameter:
         assert np.isscalar(value) and np.asarray(value).dtype == dtype, f"{parameter} got {value!r}"
         return np.ctypeslib.as_ctypes_type(dtype)(value)
-    assert isinstance(value, OnDevice), f"{parameter} got host memory"
+    assert isinstance(value, DeviceArray), f"{parameter} got host memory"
     assert value.dtype == dtype and value.flags.c_contiguous, f"{parameter} got {value.dtype}, {value.strides}"
-    return ctypes.c_void_p(value.ctypes.data)
+    return ctypes.c_void_p(value.memory.ctypes.data)
 
 
 class RawModule:
@@ -96,23 +93,16 @@ class FakeCupy:
         self.RawModule = lambda code, options: RawModule(code, (*options, *flags), shape)
 
     def __getattr__(self, name):
-        return getattr(np, name)
+        return on_device(getattr(np, name))
 
     def get_default_memory_pool(self):
         return SimpleNamespace(free_bytes=lambda: 0, total_bytes=lambda: 0)
 
     def asarray(self, array):
-        return array if isinstance(array, OnDevice) else np.array(array).view(OnDevice)
-
-    def zeros(self, shape, dtype=float):
-        return np.zeros(shape, dtype).view(OnDevice)
+        return array if isinstance(array, DeviceArray) else DeviceArray(np.array(array))
 
     def empty(self, shape, dtype=float):
-        poison = np.nan if np.dtype(dtype).kind == "f" else 1 << 30
-        return np.full(shape, poison, dtype).view(OnDevice)
-
-    def concatenate(self, arrays):
-        return np.concatenate(arrays).view(OnDevice)
+        return DeviceArray(np.full(shape, np.nan if np.dtype(dtype).kind == "f" else 1 << 30, dtype))
 
 
 @cache

@@ -50,8 +50,8 @@ class CudaDevice:
     def release(self) -> None:
         self._formed = self._last = None
         # Blocks that the pool keeps would count against the limit, and the next tile may have another shape.
-        if (pool := self.xp.get_default_memory_pool()).total_bytes() > self.memory.total / 2:
-            with self.activated():
+        with self.activated():
+            if (pool := self.xp.get_default_memory_pool()).total_bytes() > self.memory.total / 2:
                 pool.free_all_blocks()
 
     def table_bytes(self, n_variables: int, n_regulators: int) -> float:
