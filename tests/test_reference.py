@@ -1,11 +1,14 @@
 """Every back end against the naive reference."""
 
+from itertools import combinations
+
 import numpy as np
 import pytest
 from scipy.stats import norm
 
 import pc_gpu
 from pc_gpu import evidence
+from pc_gpu.backends import plan
 from tests.problems import (
     assert_agrees,
     data_with_correlations,
@@ -91,6 +94,21 @@ def test_threshold_in_wide_data(backend, level, offset):
         candidates = np.setdiff1d(np.flatnonzero(adjacent[x] | adjacent[y]), [x, y]) if level else []
         expected = adjacent[x, y] and all(abs(partial_correlation(matrix, x, y, [k])) > tau1 for k in candidates)
         assert pc_gpu.pc(data, alpha, backend=backend, max_level=level).skeleton[x, y] == expected
+
+
+@pytest.mark.parametrize("offset", [-1e-9, 1e-9])
+@pytest.mark.parametrize("n", [30, 700])
+def test_threshold_at_level_2_from_rows(backend, n, offset, monkeypatch):
+    """Rows take a float32 screen there. A block of 20 that only its first two variables separate reaches it."""
+    weights = np.zeros((20, 20))
+    weights[:2, 2:] = np.random.default_rng(n).uniform(0.6, 0.9, (2, 18))
+    weights[2, 3] = 0.2
+    matrix = exact_correlations(weights)
+    r = min(abs(partial_correlation(matrix, 2, 3, given)) for given in combinations({*range(20)} - {2, 3}, 2))
+    alpha = 2 * norm.sf(np.arctanh(r + offset) * np.sqrt(n - 5))
+    monkeypatch.setattr(plan, "MATRIX_TO_DATA", 0)
+    result = pc_gpu.pc(data_with_correlations(matrix, n), alpha, backend=backend, max_level=2)
+    assert result.skeleton[2, 3] == (offset < 0)
 
 
 def tied_correlations(seed):

@@ -1,4 +1,4 @@
-"""Levels 2 and up on the CPU: a branch-and-bound search over sets of a node's neighbours (docs/algorithm.md)."""
+"""Levels 3 and up on the CPU: a branch-and-bound search over sets of a node's neighbours (docs/algorithm.md)."""
 
 import math
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from pc_gpu.arrays import Array
 from pc_gpu.backends.cpu.bound import balance_ends, score_candidates, shift_scores, take_best
-from pc_gpu.backends.cpu.entries import correlation, fill_block
+from pc_gpu.backends.cpu.entries import LEAST_DEVIATION, correlation, fill_block
 from pc_gpu.backends.cpu.floors import find_floors
 from pc_gpu.backends.cpu.frames import (
     FACTOR,
@@ -44,9 +44,6 @@ from pc_gpu.backends.device import SetSearch
 from pc_gpu.config import BOUND_SLACK, MIN_VARIANCE, SHIFT_WORTH
 from pc_gpu.graph.neighbours import find_slot
 from pc_gpu.jit import helper, inline, kernel
-
-# In a semidefinite matrix, ends with no variance left have a covariance below this.
-LEAST_DEVIATION = 1.01 * math.sqrt(MIN_VARIANCE)
 
 
 @helper

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pc_gpu.arrays import Array
-from pc_gpu.backends.cpu import blas, deep, first_order, subsets
+from pc_gpu.backends.cpu import blas, deep, first_order, second_order, subsets
 from pc_gpu.backends.cpu.frames import make_scratch
 from pc_gpu.backends.cpu.screen import STRONG, TILE, Screen, build_screen, lower_tiles, quantise
 from pc_gpu.backends.cpu.simd import FLOATS
@@ -116,6 +116,9 @@ class CpuDevice:
             self.memory.require(blocks, f"a neighbourhood of {sizes[0]:,} variables", "Use fewer threads")
 
         def work(queue: Array) -> int:
+            if search.level == 2:
+                scratch = second_order.make_scratch(correlations, sizes[0])
+                return second_order.search_pairs(*correlations.operands, search, *tasks, scratch, queue)
             return deep.search_sets(*correlations.operands, search, *tasks, make_scratch(*sizes), queue)
 
         return sum(self._workers.run(work, len(tasks.nodes), cost))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pc_gpu.arrays import Array, aligned, round_up
-from pc_gpu.backends.cpu.entries import correlation
+from pc_gpu.backends.cpu.entries import correlation, float32_error
 from pc_gpu.backends.cpu.simd import (
     FLOATS,
     bits,
@@ -22,7 +22,6 @@ from pc_gpu.backends.cpu.simd import (
 )
 from pc_gpu.backends.cpu.workers import Workers, claim_span
 from pc_gpu.backends.device import Marginal
-from pc_gpu.config import MATRIX, SINE_ROWS
 from pc_gpu.constraints import Permissions
 from pc_gpu.jit import helper, inline, kernel
 
@@ -67,10 +66,8 @@ def build_screen(marginal: Marginal, quantised: tuple[Array, Array], workers: Wo
     """`quantised` may have served another threshold before: settling keeps each value within its error."""
     correlations, permissions, threshold = marginal[:3]
     (table, form), p = correlations.operands, correlations.n_variables
-    # The worst case of a float32 sum over unit vectors, which Spearman's sine stretches and rounds again.
-    summing = 1.01 * ((1 if form == MATRIX else table.shape[1]) + 4) * 2.0**-24
-    # With one step of the grid, and the rounding of the tests.
-    error = 1 / SCALE + (1.05 * summing + 1e-6 if form == SINE_ROWS else summing) + 1e-6
+    # One step of the grid, the products' error, and the rounding of the tests.
+    error = 1 / SCALE + float32_error(correlations) + 1e-6
     screen = Screen(
         *quantised,
         permissions=permissions,
