@@ -235,7 +235,7 @@ struct EdgeSearch {
             task[SLOT] = slot;
             task[DEPTH] = depth;
             task[STRIDE] = min(old_stride * SPLIT, degree);
-            ROLLED for (int above = 0; above < depth; ++above) task[RANKS + above] = frames[above].rank - 1;
+            ROLLED for (int at = 0; at < level; ++at) task[RANKS + at] = at < depth ? frames[at].rank - 1 : 0;
             task[RANKS + depth] = frames[depth].wanted_rank + i % SPLIT * old_stride;
         }
     }

@@ -57,20 +57,32 @@ def find_reduction(correlations: Correlations, constant: Array, regulator: Array
     waiting = np.flatnonzero(suspects & ~constant)
     if len(waiting):
         # Twins differ a little, so the one that is searched is chosen by its values and not by its place.
-        waiting = waiting[np.argsort(-_summed_squares(correlations, waiting).round(8), kind="stable")]
-    while len(waiting):
-        leader, frontier, waiting = waiting[0], waiting[:1], waiting[1:]
-        while len(frontier) and len(waiting):
-            member, frontier = frontier[:1], frontier[1:]
-            row = to_host(correlations.block(member, waiting))[0]
-            linked = np.abs(row) >= 1 - DUPLICATE_GAP
-            stand_in[waiting[linked]], sign[waiting[linked]] = leader, sign[member] * np.sign(row[linked])
-            frontier, waiting = np.append(frontier, waiting[linked]), waiting[~linked]
+        ranked = waiting[np.argsort(-_summed_squares(correlations, waiting).round(8), kind="stable")]
+        # A GPU would spend the loop waiting for transfers.
+        local, places = (
+            (correlations, ranked) if xp is np else (correlations.select(ranked).to(np), np.arange(len(ranked)))
+        )
+        leaders, sign[ranked] = _link_twins(local, places)
+        stand_in[ranked] = ranked[leaders]
     searched = np.flatnonzero((stand_in == np.arange(p)) & ~constant)
     searched = searched[np.argsort(np.bincount(stand_in, regulator, p)[searched] == 0, kind="stable")]
     node = np.full(p, -1)
     node[searched] = np.arange(len(searched))
     return Reduction(searched, node[stand_in], sign)
+
+
+def _link_twins(correlations: Correlations, variables: Array) -> tuple[Array, Array]:
+    """For each variable: the place in this list of the first of its group, and the sign of their correlation."""
+    leaders, sign, waiting = np.arange(len(variables)), np.ones(len(variables)), np.arange(len(variables))
+    while len(waiting):
+        leader, frontier, waiting = waiting[0], waiting[:1], waiting[1:]
+        while len(frontier) and len(waiting):
+            member, frontier = frontier[:1], frontier[1:]
+            row = correlations.block(variables[member], variables[waiting])[0]
+            linked = np.abs(row) >= 1 - DUPLICATE_GAP
+            leaders[waiting[linked]], sign[waiting[linked]] = leader, sign[member] * np.sign(row[linked])
+            frontier, waiting = np.append(frontier, waiting[linked]), waiting[~linked]
+    return leaders, sign
 
 
 def _summed_squares(correlations: Correlations, variables: Array) -> Array:
@@ -95,8 +107,7 @@ def _suspects_in_matrix(matrix: Any, xp: Any) -> Array:
 
 def _suspects_in_rows(rows: Any, xp: Any) -> Array:
     """Twins are near each other, up to sign, along every direction; sorting along one finds them without p^2 work."""
-    # Not through the host's BLAS, whose threads would spin on and take cores from the search.
-    shadows = np.abs(to_host(xp.einsum("ij,kj->ik", rows, xp.asarray(_directions(rows.shape[1])))))
+    shadows = np.abs(to_host(rows.dot(xp.asarray(_directions(rows.shape[1])))))
     order = np.argsort(shadows[:, 0])
     near = np.zeros(len(rows), bool)
     # The margin covers Spearman's sine, which brings rows 5% closer.
@@ -107,7 +118,7 @@ def _suspects_in_rows(rows: Any, xp: Any) -> Array:
 @lru_cache(maxsize=4)
 def _directions(size: int) -> Array:
     directions = np.random.default_rng(0).random((PROJECTIONS, size)) - 0.5
-    return directions / np.linalg.norm(directions, axis=1, keepdims=True)
+    return np.ascontiguousarray(directions.T / np.linalg.norm(directions, axis=1))
 
 
 @kernel

@@ -60,47 +60,34 @@ def require_finite_samples(dataset: Dataset) -> None:
     _require_finite(finite, dataset.names, _FILL_GAPS)
 
 
-def _normalise(rows: DeviceArray, xp: Any, least: float = 0) -> DeviceArray:
-    """Scale rows to length 1, or to 0 if their squared length is within `least`. Returns what they had."""
-    squares = xp.einsum("ij,ij->i", rows, rows)
-    lengths = xp.sqrt(squares) * (squares > least)
+def _remove_covariates(rows: DeviceArray, basis: DeviceArray, xp: Any) -> DeviceArray:
+    """Unit rows stay so, or become zero if nothing is left of them. Returns the lengths that were left."""
+    rows -= rows.dot(basis).dot(basis.T)
+    squares = (rows * rows).sum(axis=1)
+    lengths = xp.sqrt(squares) * (squares > EXPLAINED_VARIANCE)
     rows *= ((lengths > 0) / (lengths + (lengths == 0)))[:, None]
     return lengths
 
 
-def _centre_and_normalise(rows: DeviceArray, xp: Any) -> DeviceArray:
-    """Returns the rows' root mean squares about their means, which are NaN for rows that are not finite."""
-    # Into [-1, 1] before any square, so that neither a huge offset nor an extreme scale costs digits.
-    high, low = rows.max(axis=1, keepdims=True), rows.min(axis=1, keepdims=True)
-    middle = xp.where(high == low, high, high / 2 + low / 2)
-    half_range = xp.maximum(high - middle, middle - low)
-    rows -= middle
-    rows /= half_range + (half_range == 0)
-    rows -= rows.sum(axis=1, keepdims=True) / rows.shape[1]
-    return half_range[:, 0] * (_normalise(rows, xp) / rows.shape[1] ** 0.5)
-
-
 def _unit_rows(dataset: Dataset, basis: Array, device: Device) -> tuple[DeviceArray, Array]:
     xp, values, (n, p) = device.xp, dataset.values, dataset.values.shape
-    values, basis = values.tocsc() if dataset.is_sparse else values, xp.asarray(basis)
+    values, basis = values.tocsc() if dataset.is_sparse else values, xp.asarray(basis) if basis.size else basis
     width = round_up(n, ROW_MULTIPLE)
     table = aligned(np.zeros, p, width) if xp is np else xp.zeros((p, width))
     scales = xp.empty(p)
     height = max(min(ENTRIES_PER_STEP, CACHED_ENTRIES if xp is np else n * p) // n, 1)
-    buffer = xp.empty((min(height, p), n))
     with np.errstate(invalid="ignore", over="ignore"):
         for top in range(0, p, height):
-            rows, span = buffer[: p - top], slice(top, top + height)
+            span = slice(top, top + height)
+            rows = table[span, :n]
             rows[...] = (xp.asarray(values[:, span].toarray()) if dataset.is_sparse else values[:, span]).T
             ranked = None if dataset.correlation == "pearson" else rank_rows(rows, dataset.correlation, xp)
-            scales[span] = _centre_and_normalise(rows, xp)
+            scales[span] = device.centre_rows(table[span], n)
             if ranked is not None:
-                rows = ranked
-                _centre_and_normalise(rows, xp)
+                rows[...] = ranked
+                device.centre_rows(table[span], n)
             if basis.size:
-                rows -= (rows @ basis) @ basis.T
-                scales[span] *= _normalise(rows, xp, EXPLAINED_VARIANCE)
-            table[span, :n] = rows
+                scales[span] *= _remove_covariates(rows, basis, xp)
             device.resources.progress.update(top / p)
     scales = to_host(scales)
     _require_finite(np.isfinite(scales), dataset.names, _FILL_GAPS)

@@ -58,6 +58,9 @@ def shrink_batches(monkeypatch):
     monkeypatch.setattr(workers, "usable_cpus", lambda: 3)
     monkeypatch.setattr(device, "OPERATIONS_PER_LAUNCH", 30_000)
     monkeypatch.setattr(device, "EDGES_PER_LAUNCH", 50)
+    monkeypatch.setattr(device, "PACKED_BYTES", 400)
+    monkeypatch.setattr(runtime, "PACKED_BYTES", 400)
+    monkeypatch.setattr(workers, "COST_PER_THREAD", 1)
 
 
 @pytest.fixture(params=["cpu", "cpu-shrunk", "emulated", on_card("gpu"), on_card("gpu-shrunk")])

@@ -45,6 +45,19 @@ class Marginal(NamedTuple):
         return self.permissions, self.tau0, self.tau1
 
 
+class Findings(NamedTuple):
+    """The tests that a search ran. When it collects, also the places at which it noted a hit, and their least |r|."""
+
+    tests: int
+    places: Array = np.empty(0, np.int64)
+    values: Array = np.empty(0)
+
+    @classmethod
+    def joined(cls, parts: list["Findings"]) -> "Findings":
+        tests, places, values = zip(cls(0), *parts, strict=True)
+        return cls(sum(tests), np.concatenate(places), np.concatenate(values))
+
+
 class SetSearch(NamedTuple):
     """One level's search for separating sets, and its answers. An edge's entries stand at its lower slot."""
 
@@ -59,10 +72,11 @@ class SetSearch(NamedTuple):
     pending: Array  # per slot: whether it is still to be searched from its owner's side
     limits: Array  # per edge: the |r| to get within; negative for an edge that is not, or no longer, searched
     undefined: Array  # per edge: whether it met an undefined test
-    collect: bool  # False: a hit makes the limit negative. True: it lowers the limit, and is noted in `best_with`
+    collect: (
+        bool  # False: a hit makes the limit negative. True: it lowers the limit, and is noted for the set's members
+    )
     tie: float  # how far above a hit the limit then stays
-    offsets: Array  # per slot: its start in `best_with`
-    best_with: Array  # per slot and candidate of its owner: the least |r| noted for a set with that candidate
+    offsets: Array  # when collecting: each slot has a place per candidate of its owner. Their starts, and the total
 
     def owners(self, slots: Array) -> Array:
         return self.indices[self.mirror[slots]]
@@ -76,7 +90,6 @@ class SetSearch(NamedTuple):
         n_edges = np.bincount(owners, minlength=n_nodes)
         lengths = np.diff(self.candidate_indptr) * (n_edges > 0)
         node, place = expand_runs(lengths)
-        offsets = offsets_of(lengths[owners] * self.collect)
         return self._replace(
             indptr=offsets_of(n_edges),
             indices=np.append(self.indices[slots], owners),
@@ -86,19 +99,20 @@ class SetSearch(NamedTuple):
             pending=np.arange(2 * count) < count,
             limits=np.tile(self.limits[np.minimum(slots, self.mirror[slots])], 2),
             undefined=np.zeros(2 * count, bool),
-            offsets=offsets,
-            best_with=np.full(offsets[-1], np.inf),
+            offsets=offsets_of(lengths[owners] * self.collect),
         )
 
-    def merge(self, slots: Array, limits: Array, undefined: Array, best_with: Array) -> None:
-        """Take in the answers of `part(slots)`."""
+    def merge(self, slots: Array, limits: Array, undefined: Array, found: Findings) -> Findings:
+        """Take in the answers of `part(slots)`, and give its findings their places in this search."""
         edges = np.minimum(slots, self.mirror[slots])
         np.minimum.at(self.limits, edges, limits[: len(slots)])
         self.undefined[edges[undefined[: len(slots)]]] = True
-        if self.collect:
-            slot, place = expand_runs(np.diff(self.candidate_indptr)[self.owners(slots)])
-            self.best_with[self.offsets[slots][slot] + place] = best_with
         self.pending[slots] = False
+        if not self.collect:
+            return found
+        starts = offsets_of(self.offsets[slots + 1] - self.offsets[slots])
+        which = starts.searchsorted(found.places, side="right") - 1
+        return found._replace(places=found.places - starts[which] + self.offsets[slots[which]])
 
 
 class Searcher(Protocol):
@@ -116,8 +130,8 @@ class Searcher(Protocol):
     def best_single(self, marginal: Marginal, x: Array, y: Array, limit: float) -> Array:
         """The least |r(x, y | k)| over level 1's candidates k of either end; infinity if none is within `limit`."""
 
-    def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> int:
-        """Search the pending slots, all of which belong to `nodes`, and return the number of tests.
+    def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> Findings:
+        """Search the pending slots, all of which belong to `nodes`.
 
         Whenever the progress is updated, no slot that has stopped pending has an answer outstanding.
         """
@@ -152,6 +166,13 @@ class Device(Searcher, Protocol):
 
     def working_bytes(self, n_variables: int) -> float:
         """What it needs besides, before there are neighbour lists."""
+
+    def centre_rows(self, rows: DeviceArray, n: int) -> DeviceArray:
+        """Give the first n entries of rows mean 0 and length 1 in place, or make constant ones zero.
+
+        Returns their root mean squares about their means, NaN for a row that is not finite. A row is brought into
+        [-1, 1] before any square, so that neither a huge offset nor an extreme scale costs digits.
+        """
 
     def gram(self, rows: DeviceArray) -> DeviceArray:
         """rows @ rows.T, in steps short enough for Ctrl-C."""

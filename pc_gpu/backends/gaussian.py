@@ -11,7 +11,7 @@ from pc_gpu import fisher
 from pc_gpu.arrays import Array, expand_runs, offsets_of, to_host
 from pc_gpu.backends.base import Backend, BestSets, MarginalLevel, Tally, Verdicts
 from pc_gpu.backends.cpu.device import CpuDevice
-from pc_gpu.backends.device import Marginal, Resources, Searcher, SetSearch
+from pc_gpu.backends.device import Findings, Marginal, Resources, Searcher, SetSearch
 from pc_gpu.backends.splitting import subset_count, subset_counts
 from pc_gpu.config import BOUND_SLACK, CORRELATION_TIE, EVIDENCE_SET_SIZE, MAX_TRIPLES
 from pc_gpu.constraints import Constraints
@@ -111,10 +111,9 @@ class GaussianBackend(Backend):
         candidates: Candidates,
         level: int,
         work: Work,
-        nodes: Array,
         offsets: Array,
         tie: float,
-    ) -> tuple[SetSearch, int]:
+    ) -> Findings:
         degrees = candidates.degrees
         bounded = np.zeros(len(degrees), bool)
         if subset_count(int(degrees.max()) - 1, level - 1) >= MIN_BOUNDED_PREFIXES:
@@ -133,10 +132,9 @@ class GaussianBackend(Backend):
             collect=len(offsets) > 1,
             tie=tie,
             offsets=offsets,
-            best_with=np.full(offsets[-1], np.inf),
         )
-        nodes = nodes[degrees[nodes] >= level + (candidates.indices is graph.indices)]
-        return search, self._device.search_sets(self.correlations, search, nodes) if len(nodes) else 0
+        (nodes,) = ((degrees >= level + (candidates.indices is graph.indices)) & (graph.degrees > 0)).nonzero()
+        return self._device.search_sets(self.correlations, search, nodes) if len(nodes) else Findings(0)
 
     def separable(self, graph: Neighbours, candidates: Candidates, level: int) -> Verdicts:
         testable = self.constraints.testable(graph)
@@ -146,38 +144,40 @@ class GaussianBackend(Backend):
             separated[testable] = _least_per_pair(statistics, lengths) <= self.critical
             return Verdicts(separated | separated[graph.mirror], len(statistics), False)
         limits = np.where(testable, self._threshold(level), -1.0)
-        (nodes,) = graph.degrees.nonzero()
         with self._device.resources.progress.resume(**self._fresh_work(graph, candidates, level, limits)) as work:
-            search, tests = self._search(graph, candidates, level, work, nodes, np.zeros(1, np.int64), 0.0)
-        separated = testable & (search.limits < 0)
+            tests = self._search(graph, candidates, level, work, np.zeros(1, np.int64), 0.0).tests
+        separated = testable & (work["limits"] < 0)
         # Which tests a removed edge met depends on the order of the search; an edge that stays met them all.
-        undefined = bool((search.undefined & ~separated).any())
+        undefined = bool((work["undefined"] & ~separated).any())
         return Verdicts(separated | separated[graph.mirror], tests, undefined)
 
     def best_sets(
         self, graph: Neighbours, candidates: Candidates, level: int, slots: Array, every: bool = False
     ) -> BestSets:
-        both = np.concatenate([slots, graph.mirror[slots]])
-        owners = graph.indices[graph.mirror[both]].astype(np.int64)
-        lengths = candidates.degrees[owners]
-        starts = offsets_of(lengths)
-        self.memory.require(32 * starts[-1], f"the sepsets of {len(slots):,} pairs", "Use a smaller alpha")
+        x, y = graph.indices[graph.mirror[slots]], graph.indices[slots]
+        # A graph of just these pairs, so that neither the work nor the transfers grow with the level's.
+        asked = Neighbours.from_edges(graph.n_nodes, np.array([x, y]).T)
+        first, side = asked.find(x, y), np.empty(2 * len(slots), np.int64)
+        side[np.concatenate([first, asked.mirror[first]])] = np.arange(len(side))
+        offsets = offsets_of(candidates.degrees[asked.owners])
         if level == 1:
-            best_with, tie = self._test_each_candidate(candidates, owners, graph.indices[both])[0], self.tie
+            values, tie = self._test_each_candidate(candidates, asked.owners, asked.indices)[0], self.tie
+            places = np.arange(len(values))
         else:
-            limits, offsets = np.full(len(graph.indices), -1.0), np.zeros(len(graph.indices) + 1, np.int64)
-            limits[both] = self._threshold(level) + (0 if every else BOUND_SLACK)
-            offsets[both], offsets[-1], tie = starts[:-1], starts[-1], 1.0 if every else CORRELATION_TIE
-            work = self._fresh_work(graph, candidates, level, limits)
-            work["pending"] &= limits >= 0
-            best_with = self._search(graph, candidates, level, work, np.unique(owners), offsets, tie)[0].best_with
-        best = _least_per_pair(best_with, lengths)
-        ceiling = np.full_like(best, self.critical) if every and level == 1 else best + tie
-        inside = (best_with <= np.concatenate([ceiling, ceiling]).repeat(lengths)).nonzero()[0]
-        side = np.searchsorted(starts, inside, side="right") - 1
-        members = candidates.indices[candidates.indptr[owners[side]] + inside - starts[side]]
+            limits, tie = (
+                np.full(len(side), self._threshold(level) + (0 if every else BOUND_SLACK)),
+                1.0 if every else CORRELATION_TIE,
+            )
+            _, places, values = self._search(
+                asked, candidates, level, self._fresh_work(asked, candidates, level, limits), offsets, tie
+            )
+        slot, best = offsets.searchsorted(places, side="right") - 1, np.full(len(slots), fisher.NO_EVIDENCE)
+        end, pair = np.divmod(side[slot], len(slots))
+        np.minimum.at(best, pair, values)
+        inside = values <= (self.critical if every and level == 1 else best[pair] + tie)
+        members = candidates.indices[(candidates.indptr[asked.owners[slot]] + places - offsets[slot])[inside]]
         statistic = best if level == 1 else fisher.statistic(best, self._n_samples, level)
-        return BestSets(statistic, side % len(slots), members, side // len(slots))
+        return BestSets(statistic, pair[inside], members, end[inside])
 
     def met_undefined_early(self, graph: Neighbours) -> bool:
         """Without duplicates, only an indefinite matrix can cause that. The edges' final neighbours are tried."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from pc_gpu.arrays import Array
 from pc_gpu.backends.crew import Crew, Site
-from pc_gpu.backends.device import Device, Marginal, Rules, SetSearch
+from pc_gpu.backends.device import Device, Findings, Marginal, Rules, SetSearch
 from pc_gpu.backends.plan import plan_tile
 from pc_gpu.backends.splitting import SHARES_EACH, Tasks, bundle, edge_costs, split_nodes
 from pc_gpu.backends.tiles import Tiles, search_locally, tally_locally
@@ -56,10 +56,8 @@ class Spread:
             return self._device.best_single(marginal, x, y, limit)
         return Tiles(marginal, self._tile, self._local, self._device).best_single(x, y, limit)
 
-    def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> int:
+    def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> Findings:
         n_edges = np.diff(search.indptr)[nodes]
-        if search.collect:
-            n_edges = np.bincount(search.owners(np.flatnonzero(search.pending)), minlength=len(search.indptr))[nodes]
         each_edge = edge_costs(np.diff(search.candidate_indptr)[nodes], search.level)
         if self._deep is None or n_edges @ each_edge < 2 * LEAST_SHARE:
             return _search(self._device, correlations, search, nodes, self._tile)
@@ -68,12 +66,9 @@ class Spread:
         runs = bundle(costs, share)
         # Each is made as it is sent, without the edges that earlier ones have removed meanwhile.
         shares = (search.open_among(np.sort(Tasks(*(of[run] for of in tasks)).slots(search.indptr))) for run in runs)
-        jobs, tests = ((slots, (search.part(slots),)) for slots in shares if len(slots)), 0
+        jobs = ((slots, (search.part(slots),)) for slots in shares if len(slots))
         with closing(self._deep.map(_search_part, jobs, len(runs))) as answers:
-            for slots, (*found, n_tests) in answers:
-                search.merge(slots, *found)
-                tests += n_tests
-        return tests
+            return Findings.joined([search.merge(slots, *answer) for slots, answer in answers])
 
     def tally_subsets(self, correlations: Correlations, pools: Array, tasks: Array, taus: Array) -> tuple[Array, Array]:
         if self._tile is None or not self._device.needs_matrix:
@@ -88,13 +83,13 @@ def _thin_rows(site: Site, rules: Rules, rows: slice) -> tuple[Array, int]:
     return site.device.first_order_edges(Marginal(site.data, permissions, *rules[1:]))
 
 
-def _search(device: Device, correlations: Correlations, search: SetSearch, nodes: Array, tile: int | None) -> int:
+def _search(device: Device, correlations: Correlations, search: SetSearch, nodes: Array, tile: int | None) -> Findings:
     if tile is None or not device.needs_matrix:
         return device.search_sets(correlations, search, nodes)
     return search_locally(device, correlations, search, tile)
 
 
-def _search_part(site: Site, part: SetSearch) -> tuple[Array, Array, Array, int]:
+def _search_part(site: Site, part: SetSearch) -> tuple[Array, Array, Findings]:
     device, correlations, p = site.device, site.data, site.data.n_variables
     if "tile" not in site.notes:
         forms_matrix = device.needs_matrix and not correlations.is_matrix
@@ -102,5 +97,5 @@ def _search_part(site: Site, part: SetSearch) -> tuple[Array, Array, Array, int]
     # A worker gets read-only arrays, for which Numba would compile its kernels again.
     fields: list[Any] = [np.array(field) if isinstance(field, np.ndarray) else field for field in part]
     part = SetSearch(*fields)
-    tests = _search(device, correlations, part, np.flatnonzero(np.diff(part.indptr)), site.notes["tile"])
-    return part.limits, part.undefined, part.best_with, tests
+    found = _search(device, correlations, part, np.flatnonzero(np.diff(part.indptr)), site.notes["tile"])
+    return part.limits, part.undefined, found

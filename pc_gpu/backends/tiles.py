@@ -7,7 +7,7 @@ import numpy as np
 
 from pc_gpu.arrays import Array
 from pc_gpu.backends.crew import Crew, Site
-from pc_gpu.backends.device import Device, Marginal, Rules, SetSearch
+from pc_gpu.backends.device import Device, Findings, Marginal, Rules, SetSearch
 from pc_gpu.backends.splitting import bundle
 from pc_gpu.correlations import Correlations
 
@@ -108,9 +108,9 @@ def _best_in_panel(site: Site, rules: Rules, limit: float, panel: range, x: Arra
     return best
 
 
-def search_locally(device: Device, correlations: Correlations, search: SetSearch, tile: int) -> int:
+def search_locally(device: Device, correlations: Correlations, search: SetSearch, tile: int) -> Findings:
     """For a device that needs a matrix: form one for a few neighbourhoods at a time."""
-    slots, tests = search.open_among(np.flatnonzero(search.pending)), 0
+    slots, findings = search.open_among(np.flatnonzero(search.pending)), []
     owners = search.owners(slots)
     is_new = np.diff(owners, prepend=-1) > 0
     for run in bundle(1 + is_new * (np.diff(search.candidate_indptr)[owners] + 1), min(tile, LOCAL_VARIABLES) / 2):
@@ -127,10 +127,10 @@ def search_locally(device: Device, correlations: Correlations, search: SetSearch
             candidates=np.searchsorted(nodes, part.candidates).astype(np.int32),
             bounded=part.bounded[nodes],
         )
-        tests += device.search_sets(correlations.select(nodes), part, np.flatnonzero(np.diff(part.indptr)))
-        search.merge(slots[run], part.limits, part.undefined, part.best_with)
+        found = device.search_sets(correlations.select(nodes), part, np.flatnonzero(np.diff(part.indptr)))
+        findings.append(search.merge(slots[run], part.limits, part.undefined, found))
         device.resources.progress.update(run.stop / len(slots))
-    return tests
+    return Findings.joined(findings)
 
 
 def tally_locally(

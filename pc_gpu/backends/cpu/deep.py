@@ -114,7 +114,7 @@ def _record(search: SetSearch, scratch: Scratch, slot: int, j: int, k: int, r: f
     for depth in range(search.level):
         member = scratch.counters[depth, PICK] if depth < search.level - 2 else (j, k)[depth - search.level + 2]
         place = search.offsets[slot] + scratch.places[member]
-        search.best_with[place] = min(search.best_with[place], r)
+        scratch.best_with[place] = min(scratch.best_with[place], r)
 
 
 @inline

@@ -12,7 +12,7 @@ from pc_gpu.backends.cpu.frames import make_scratch
 from pc_gpu.backends.cpu.screen import STRONG, TILE, Screen, build_screen, lower_tiles, quantise
 from pc_gpu.backends.cpu.simd import FLOATS
 from pc_gpu.backends.cpu.workers import INLINE_COST, Workers
-from pc_gpu.backends.device import Marginal, Resources, SetSearch
+from pc_gpu.backends.device import Findings, Marginal, Resources, SetSearch
 from pc_gpu.backends.splitting import SHARES_EACH, Tasks, edge_cost, edge_costs, split_nodes
 from pc_gpu.correlations import Correlations
 
@@ -40,6 +40,18 @@ class CpuDevice:
 
     def working_bytes(self, n_variables: int) -> float:
         return (6 * STRONG + 200) * n_variables + 4 * min(TILE, n_variables) ** 2 * self._workers.count
+
+    def centre_rows(self, rows: Array, n: int) -> Array:
+        rows = rows[:, :n]
+        high, low = rows.max(axis=1, keepdims=True), rows.min(axis=1, keepdims=True)
+        middle = np.where(high == low, high, high / 2 + low / 2)
+        half_range = np.maximum(high - middle, middle - low)
+        rows -= middle
+        rows /= half_range + (half_range == 0)
+        rows -= rows.sum(axis=1, keepdims=True) / n
+        lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+        rows *= 1 / (lengths + (lengths == 0))[:, None]
+        return half_range[:, 0] * (lengths / n**0.5)
 
     def gram(self, rows: Array) -> Array:
         matrix = np.empty((len(rows), len(rows)))
@@ -96,7 +108,7 @@ class CpuDevice:
     def has_single(self, marginal: Marginal, x: Array, y: Array) -> Array:
         return self._for_pairs(first_order.has_single, marginal, x, y, marginal.tau1, np.empty(len(x), bool))
 
-    def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> int:
+    def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> Findings:
         degrees, (parts, part) = (
             (search.candidate_indptr[1:] - search.candidate_indptr[:-1])[nodes],
             np.zeros((2, len(nodes)), np.int64),
@@ -115,13 +127,17 @@ class CpuDevice:
             blocks = 8 * self._workers.count * (sizes[0] ** 2 + sizes[1] ** 2)
             self.memory.require(blocks, f"a neighbourhood of {sizes[0]:,} variables", "Use fewer threads")
 
+        self.memory.require(9 * int(search.offsets[-1]), "finding sepsets", "Use a smaller alpha")
+        best_with = np.full(search.offsets[-1], np.inf)
+
         def work(queue: Array) -> int:
             if search.level == 2:
-                scratch = second_order.make_scratch(correlations, sizes[0])
+                scratch = second_order.make_scratch(correlations, sizes[0], best_with)
                 return second_order.search_pairs(*correlations.operands, search, *tasks, scratch, queue)
-            return deep.search_sets(*correlations.operands, search, *tasks, make_scratch(*sizes), queue)
+            return deep.search_sets(*correlations.operands, search, *tasks, make_scratch(*sizes, best_with), queue)
 
-        return sum(self._workers.run(work, len(tasks.nodes), cost))
+        tests, (places,) = sum(self._workers.run(work, len(tasks.nodes), cost)), (best_with < np.inf).nonzero()
+        return Findings(tests, places, best_with[places])
 
     def tally_subsets(self, correlations: Correlations, pools: Array, tasks: Array, taus: Array) -> tuple[Array, Array]:
         answers = np.full((len(tasks), 2, len(taus)), np.nan), np.zeros((len(tasks), 2), np.int64)

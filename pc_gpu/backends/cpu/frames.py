@@ -29,14 +29,24 @@ class Scratch(NamedTuple):
     rows: Array
     numbers: Array
     counters: Array
+    best_with: Array  # shared by all threads: the least |r| noted at each of the search's places
 
 
-def make_scratch(max_degree: int, max_bounded_degree: int, level: int) -> Scratch:
+def make_scratch(max_degree: int, max_bounded_degree: int, level: int, best_with: Array) -> Scratch:
     width, bounded_width = round_up(max_degree + 1, DOUBLES), round_up(max_bounded_degree + 1, DOUBLES)
     # `shift_scores` reads four vectors at a time.
     wide = aligned(np.zeros, width + 4, width + 3 * DOUBLES)
     nodes, places, ranks = np.empty((3, width), np.int64)
     inverse, rows = aligned(np.zeros, bounded_width, bounded_width), aligned(np.zeros, level * ROWS, width)
     return Scratch(
-        wide[:-3], inverse, nodes, places, ranks, wide[-3:], rows, np.empty((level, 5)), np.empty((level, 4), np.int64)
+        wide[:-3],
+        inverse,
+        nodes,
+        places,
+        ranks,
+        wide[-3:],
+        rows,
+        np.empty((level, 5)),
+        np.empty((level, 4), np.int64),
+        best_with,
     )

@@ -31,14 +31,15 @@ class Scratch(NamedTuple):
     turned: Array  # some samples of the same nodes, a sample per row
     nodes: Array
     error: float  # of a scaled covariance, and wide enough to catch undefined tests
+    best_with: Array  # as in frames.py
 
 
-def make_scratch(correlations: Correlations, max_degree: int) -> Scratch:
+def make_scratch(correlations: Correlations, max_degree: int, best_with: Array) -> Scratch:
     width = round_up(max_degree + 1, FLOATS)
     samples = 0 if correlations.is_matrix else min(correlations.table.shape[1], SAMPLES_PER_PASS)
     both = aligned(np.zeros, width + 2 + samples, width, np.float32)
     error = 13.1 * float32_error(correlations) + 4e-6 + LEAST_DEVIATION / 2
-    return Scratch(both[: width + 2], both[width + 2 :], np.empty(width, np.int64), error)
+    return Scratch(both[: width + 2], both[width + 2 :], np.empty(width, np.int64), error, best_with)
 
 
 @helper
@@ -105,7 +106,7 @@ def _decide(table: Array, form: int, search: SetSearch, scratch: Scratch, slot: 
         search.limits[edge] = min(limit, found + search.tie) if search.collect else -1.0
         if search.collect:
             for place in search.offsets[slot] + j, search.offsets[slot] + k:
-                search.best_with[place] = min(search.best_with[place], found)
+                scratch.best_with[place] = min(scratch.best_with[place], found)
 
 
 @inline

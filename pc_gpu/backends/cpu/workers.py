@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 # Below this many operations, waking threads costs more than it saves.
 INLINE_COST = 1e6
+# Each thread beyond the second must have this much to do.
+COST_PER_THREAD = 8e6
 # A lone thread is worth waking only to keep Ctrl-C quick.
 LONE_INLINE_COST = 200 * INLINE_COST
 # Places in a queue, on separate cache lines.
@@ -84,15 +86,17 @@ class Workers:
             if self.count == 1 and cost < LONE_INLINE_COST:
                 self._progress.update(0)
                 return [work(queue)]
-            return self._run_on_pool(work, n_tasks, queue)
+            return self._run_on_pool(
+                work, n_tasks, min(self.count, max(n_tasks, 1), int(2 + cost / COST_PER_THREAD)), queue
+            )
         finally:
             if self._turn is not None:
                 self._turn.acquire()
 
-    def _run_on_pool(self, work: Callable[[Array], T], n_tasks: int, queue: Array) -> list[T]:
+    def _run_on_pool(self, work: Callable[[Array], T], n_tasks: int, threads: int, queue: Array) -> list[T]:
         self._pool = self._pool or ThreadPoolExecutor(self.count, "pc-gpu")
         try:
-            futures = [self._pool.submit(work, queue) for _ in range(min(self.count, max(n_tasks, 1)))]
+            futures = [self._pool.submit(work, queue) for _ in range(threads)]
             while True:
                 done, running = wait(futures, 0.1, FIRST_EXCEPTION)
                 results = [future.result() for future in done]

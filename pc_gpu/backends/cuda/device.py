@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pc_gpu.arrays import Array, DeviceArray, offsets_of, round_up, to_host
-from pc_gpu.backends.cuda.runtime import Gpu
-from pc_gpu.backends.device import Marginal, Resources, SetSearch
+from pc_gpu.backends.cuda.runtime import PACKED_BYTES, Gpu
+from pc_gpu.backends.device import Findings, Marginal, Resources, SetSearch
 from pc_gpu.config import MATRIX
 from pc_gpu.correlations import Correlations
 from pc_gpu.memory import Budget
@@ -71,6 +71,11 @@ class CudaDevice:
                 self._progress.update(start / count)
             yield slice(start, min(start + size, count))
 
+    def centre_rows(self, rows: DeviceArray, n: int) -> DeviceArray:
+        spreads = self.xp.empty(len(rows))
+        self._gpu.launch("centre_rows", self._blocks(len(rows) * self._gpu.shape.warp), rows, *rows.shape, n, spreads)
+        return spreads
+
     def gram(self, rows: DeviceArray, columns: DeviceArray = None) -> DeviceArray:
         columns = rows if columns is None else columns
         matrix = self.xp.empty((len(rows), len(columns)))
@@ -92,7 +97,7 @@ class CudaDevice:
             xp, correlations, (r, *tables) = self.xp, marginal.correlations, marginal.permissions
             p, warp, rows = correlations.n_variables, self._gpu.shape.warp, correlations.table
             matrix = correlations.finish(self.gram(rows, rows[:r])) if marginal.is_panel else self._matrix(correlations)
-            operands = matrix, matrix.shape[1], r, tables[-1].shape[1], *map(xp.asarray, tables), marginal.tau0
+            operands = matrix, matrix.shape[1], r, tables[-1].shape[1], *self._gpu.upload(*tables), marginal.tau0
             degrees, strong = xp.empty(p, np.int64), (xp.empty((p, warp), np.int32), xp.empty((p, warp)), xp.empty(p))
             self._gpu.launch("survey_rows", self._blocks(p * warp), *operands, p, degrees, *strong)
             self._last = Survey(marginal, operands, to_host(degrees), strong)
@@ -122,7 +127,7 @@ class CudaDevice:
 
     def best_single(self, marginal: Marginal, x: Array, y: Array, limit: float) -> Array:
         xp, operands = self.xp, self._survey(marginal).operands
-        xs, ys, best = xp.asarray(x), xp.asarray(y), xp.empty(len(x))
+        xs, ys, best = *self._gpu.upload(x, y), xp.empty(len(x))
         direct = self._correlate(marginal.correlations, xs, ys, xp.empty((len(x), 0), np.int32))
         for batch in self._batches(len(x), 16 * marginal.permissions.n_regulators):
             count = batch.stop - batch.start
@@ -150,18 +155,18 @@ class CudaDevice:
                 self._gpu.launch("find_floors", blocks, *lists, some, len(some), width, scratch, weights)
         return weights
 
-    def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> int:
+    def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> Findings:
         xp, shape, level, n_slots = self.xp, self._gpu.shape, search.level, len(search.indices)
         self.memory.require(
-            BYTES_PER_SLOT * n_slots + search.best_with.nbytes, f"{n_slots // 2:,} edges", 'Use backend="cpu"'
+            BYTES_PER_SLOT * n_slots + 9 * int(search.offsets[-1]), f"{n_slots // 2:,} edges", 'Use backend="cpu"'
         )
         matrix = self._matrix(correlations)
-        indices, mirror, pending, limits, undefined, offsets, best_with = (
-            xp.asarray(getattr(search, name))
-            for name in ("indices", "mirror", "pending", "limits", "undefined", "offsets", "best_with")
+        lists = search.indices, search.mirror, search.candidate_indptr, search.offsets
+        own_candidates = () if search.candidates is search.indices else (search.candidates,)
+        indices, mirror, indptr, offsets, pending, limits, undefined, *others = self._gpu.upload(
+            *lists, search.pending, search.limits, search.undefined, *own_candidates
         )
-        same_lists = search.candidates is search.indices
-        candidates = xp.asarray(search.candidate_indptr), indices if same_lists else xp.asarray(search.candidates)
+        candidates, best_with = (indptr, others[0] if others else indices), xp.full(int(search.offsets[-1]), np.inf)
         width = round_up(int(np.diff(search.candidate_indptr)[nodes].max()), 4)
         per_block = self._warps_per_block * level * (FRAME_ROWS * width + shape.frame_doubles)
         blocks = max(min(self._gpu.multiprocessors * shape.search_blocks, self._scratch_doubles // per_block), 1)
@@ -187,9 +192,7 @@ class CudaDevice:
             tests += n_tests
             is_over = not len(tasks) and first_slot == n_slots
             if is_over or time.monotonic() > reported + REPORT_SECONDS:
-                if search.collect:
-                    search.best_with[:] = to_host(best_with)
-                else:
+                if not search.collect:
                     search.limits[:], search.undefined[:] = to_host(limits), to_host(undefined)
                 search.pending[:first_slot] = False
                 if not is_over:
@@ -197,7 +200,12 @@ class CudaDevice:
                 reported = time.monotonic()
             if not is_over:
                 self._progress.update(first_slot / n_slots)
-        return tests
+        if not search.collect:
+            return Findings(tests)
+        if best_with.nbytes <= PACKED_BYTES:
+            best_with, xp = to_host(best_with), np
+        places = xp.flatnonzero(best_with < np.inf)
+        return Findings(tests, to_host(places), to_host(best_with[places]))
 
     def tally_subsets(self, correlations: Correlations, pools: Array, tasks: Array, taus: Array) -> tuple[Array, Array]:
         xp, block, pool_size, n_sizes = self.xp, self._gpu.shape.block, pools.shape[1], len(taus)
@@ -205,14 +213,14 @@ class CudaDevice:
         blocks = max(min(self._blocks(len(tasks)), self._scratch_doubles // per_block), 1)
         scratch = xp.empty(blocks * per_block), xp.empty(blocks * block * (pool_size + 1 + n_sizes), np.int32)
         weakest, counts = xp.empty((len(tasks), 2, n_sizes)), xp.empty((len(tasks), 2), np.int64)
-        matrix, pools, tasks, taus = self._matrix(correlations), *map(xp.asarray, (pools, tasks, taus))
+        matrix, pools, tasks, taus = self._matrix(correlations), *self._gpu.upload(pools, tasks, taus)
         for batch in self._batches(len(tasks), 16 * n_sizes * pool_size**3):
             inputs = matrix, len(matrix), pools, pool_size, tasks[batch], batch.stop - batch.start
             self._gpu.launch("tally_subsets", blocks, *inputs, taus, n_sizes, *scratch, weakest[batch], counts[batch])
         return to_host(weakest), to_host(counts)
 
     def partial_correlations(self, correlations: Correlations, x: Array, y: Array, sets: Array) -> Array:
-        return to_host(self._correlate(correlations, *map(self.xp.asarray, (x, y, sets))))
+        return to_host(self._correlate(correlations, *self._gpu.upload(x, y, sets)))
 
     def _correlate(self, correlations: Correlations, x: DeviceArray, y: DeviceArray, sets: DeviceArray) -> DeviceArray:
         xp, size, source = self.xp, sets.shape[1] + 2, correlations

@@ -2,13 +2,16 @@
 
 import os
 from functools import cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
+from pc_gpu.arrays import Array, DeviceArray, round_up
 from pc_gpu.backends.cuda.source import OPTIONS, Shape, kernel_source
 from pc_gpu.diagnostics import CudaUnavailableError
 
+PACKED_BYTES = 1 << 18
 _INSTALL = 'From a clone of pc-gpu, run: pip install ".[cuda13]" (".[cuda12]" for a CUDA 12 driver).'
 
 
@@ -30,6 +33,25 @@ class Gpu:
     def free_memory(self) -> int:
         with self.activated() as device:
             return int(self.xp.get_default_memory_pool().free_bytes() + device.mem_info[0])
+
+    def upload(self, *arrays: Array) -> list[DeviceArray]:
+        """Small arrays travel together, since a transfer's fixed cost is more than that of their bytes."""
+        sizes = [round_up(array.nbytes, 16) * (array.nbytes <= PACKED_BYTES) for array in arrays]
+        spans = [
+            slice(start, start + array.nbytes) if size else None
+            for array, size, start in zip(arrays, sizes, accumulate(sizes, initial=0), strict=False)
+        ]
+        packed = np.zeros(sum(sizes), np.uint8)
+        for array, span in zip(arrays, spans, strict=True):
+            if span:
+                packed[span].view(array.dtype)[:] = array.ravel()
+        together = self.xp.asarray(packed) if len(packed) else None
+        return [
+            together[span].view(array.dtype).reshape(array.shape)
+            if span and together is not None
+            else self.xp.asarray(array)
+            for array, span in zip(arrays, spans, strict=True)
+        ]
 
     def launch(self, name: str, blocks: int, *arguments: Any) -> None:
         """Every integer parameter of a kernel is 64 bits wide, and every real one a double."""

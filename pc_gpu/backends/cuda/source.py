@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pc_gpu import config
 
-FILES = ("common.cu", "first_order.cu", "floors.cu", "deep.cu", "subsets.cu")
+FILES = ("common.cu", "rows.cu", "first_order.cu", "floors.cu", "deep.cu", "subsets.cu")
 OPTIONS = ("--std=c++17",)
 
 
@@ -17,7 +17,7 @@ class Shape:
     block: int = 256
     search_blocks: int = 2  # resident on each multiprocessor during a deep level
     work_per_launch: int = 1 << 16  # a warp's budget, in passes of its lanes over candidates
-    work_per_task: int = 256  # between a warp's looks at whether the queue has run dry
+    work_per_task: int = 64  # between a warp's looks at whether the queue has run dry
     split: int = 4  # tasks handed back per open frame
     frame_doubles: int = 8
     index_mask: int = (1 << 20) - 1  # a degree fits: a million variables would need 8 TB
