@@ -8,4 +8,4 @@ python -m pytest -q -m gpu
 for tool in memcheck racecheck synccheck initcheck; do
     compute-sanitizer --tool "$tool" --error-exitcode 1 python -m tests.sanitized_run
 done
-python -m bench --parts sets --tools "pc-gpu cpu" "pc-gpu cuda" np.corrcoef "$@"
+python -m bench --parts sets --tools "pc-gpu cuda" np.corrcoef "$@"

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from bench.worker import timed
 from pc_gpu.arrays import Array
 
 ROOT = Path(__file__).parents[1]
-LEAST_TIME_LIMIT = 20
+LEAST_TIME_LIMIT, PREPARING_SECONDS = 20, 300
 Report = dict[str, Any]
 
 
@@ -48,14 +49,19 @@ def _measure(tool: str, folder: Path, depth: int, time_limit: float | None, opti
         log_file.open("w") as log,
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, cwd=ROOT, process_group=0) as worker,
     ):
+        watchdog = threading.Timer(PREPARING_SECONDS, worker.kill)
         try:
+            if time_limit is not None:
+                watchdog.start()
             # The limit starts once imports and compilation are over.
             while worker.stdout and worker.stdout.readline().strip() not in (b"ready", b""):
                 pass
+            watchdog.cancel()
             worker.communicate(timeout=time_limit)
         except subprocess.TimeoutExpired:
             return {"over": time_limit}
         finally:
+            watchdog.cancel()
             if worker.poll() is None:
                 os.killpg(worker.pid, signal.SIGKILL)
     if worker.returncode:

@@ -59,5 +59,7 @@ def judge(results: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
         if measured["variables"] >= PEER_VARIABLES:
             yield from lead(name, "pc-gpu cpu", CPU_PEERS, CPU_LEAD)
         if name in H100_SECONDS and (ours := seconds(name, "pc-gpu cuda")):
-            yield at_most(f"{name} on an H100", 1000 * ours, 1000 * H100_SECONDS[name], " ms")
+            yield at_most(
+                f"{name} on this card, against the H100 target", 1000 * ours, 1000 * H100_SECONDS[name], " ms"
+            )
             yield from lead(name, "pc-gpu cuda", ("gpucsl",), 10)

@@ -42,6 +42,8 @@ def test_a_time_limit_gives_the_last_finished_level(backend, limit, monkeypatch)
 
 
 def test_a_time_limit_ends_an_endless_run_and_a_python_test(real_backend):
+    # CuPy compiles its own kernels on first use, and the clock counts that.
+    pc_gpu.pc(pc_gpu.Covariance(np.cov(DATA.T), len(DATA)), backend=real_backend)
     slow_test = pc_gpu.CustomTest(lambda x, y, given: 0.0, 40)
     for source, backend in (ENDLESS, real_backend), (slow_test, "cpu"):
         with pytest.warns(pc_gpu.PCWarning) as warned:
@@ -62,6 +64,17 @@ def test_no_time_for_arrows_leaves_the_skeleton(monkeypatch):
     with pytest.warns(pc_gpu.PCWarning, match="no time left to orient"):
         result = pc_gpu.pc(DATA, time_limit=1e6)
     assert result.complete and not result.oriented and (result.adjacency != expected.skeleton).nnz == 0
+
+
+@pytest.mark.filterwarnings("ignore:time_limit")
+def test_level_0_is_listed_even_when_the_grace_is_over_too(backend, monkeypatch):
+    def stalling(self):
+        monkeypatch.setattr(progress, "working_clock", lambda: np.inf)
+        raise progress.OutOfTimeError
+
+    expected = pc_gpu.pc(DATA, max_level=0).skeleton
+    monkeypatch.setattr(GaussianBackend, "first_order_edges", stalling)
+    assert (pc_gpu.pc(DATA, backend=backend, time_limit=1e6).skeleton != expected).nnz == 0
 
 
 def test_no_time_for_any_level_is_an_error(monkeypatch):

@@ -113,6 +113,7 @@ def test_stable_causes_are_those_of_separate_calls(backend):
 
 def test_a_time_limit_gives_a_shorter_run_and_a_checkpoint_finishes_it(tmp_path, monkeypatch):
     options = {"n_resamples": 40, "target": 0, "checkpoint": tmp_path / "run"}
+    monkeypatch.setattr(resampling, "MOST_PER_JOB", 1)
     added, add = itertools.count(), frequencies.Tally.add
 
     def late_after_five(self, *arguments):

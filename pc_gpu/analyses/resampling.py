@@ -13,6 +13,7 @@ from pc_gpu.analyses.halves import Outcome, Recipe, plan_half, run_halves
 from pc_gpu.backends.cpu.device import CpuDevice
 from pc_gpu.backends.crew import Crew, LocalCrew, Site
 from pc_gpu.backends.device import Device
+from pc_gpu.backends.splitting import SHARES_EACH
 from pc_gpu.checkpoint import Checkpoint, digest, identify
 from pc_gpu.diagnostics import warn
 from pc_gpu.forecast import in_words
@@ -27,6 +28,7 @@ from pc_gpu.study import read_study
 
 # Larger problems keep all threads busy one at a time, so there is no reason to hold several.
 SIDE_BY_SIDE_BYTES = 2e9
+QUICK_VARIABLES, QUICK_SAMPLES, MOST_PER_JOB = 5000, 300, 5
 
 
 def stability(
@@ -82,7 +84,7 @@ def stability(
         crew, backend = _open_crew(recipe, n_resamples, chosen, progress, stack)
         progress.start_clock(chosen.time_limit)
         with suppress(OutOfTimeError), progress.sparing_time(True):
-            _count(tally, recipe.per_stack, n_resamples, crew, progress, checkpoint)
+            _count(tally, _per_job(recipe, n_resamples // crew.size), n_resamples, crew, progress, checkpoint)
     if not tally.n_resamples:
         raise TimeoutError(f"time_limit={chosen.time_limit:g} ran out before the first resample was finished")
     if tally.n_resamples < n_resamples:
@@ -128,6 +130,12 @@ def _share_cpus(recipe: Recipe, half: Dataset, n_jobs: int, options: Options, pr
                 return devices
         count //= 2
     return []
+
+
+def _per_job(recipe: Recipe, each: int) -> int:
+    """Quick resamples go several to a job, since a GPU waits while they are handed out and counted."""
+    is_quick = recipe.dataset.n_variables <= QUICK_VARIABLES and recipe.dataset.n_samples <= QUICK_SAMPLES
+    return recipe.per_stack if recipe.per_stack > 1 or not is_quick else min(max(each // SHARES_EACH, 1), MOST_PER_JOB)
 
 
 def _count(tally: Tally, step: int, total: int, crew: Crew, progress: Progress, checkpoint: Checkpoint | None) -> None:

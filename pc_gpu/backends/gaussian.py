@@ -70,7 +70,6 @@ class GaussianBackend(Backend):
                     ~self.constraints.excludes(*pairs.T) & ~np.isin(pairs @ [p, 1], np.sort(required) @ [p, 1])
                 ]
             found.append(pairs)
-            self._device.resources.progress.update(top / p)
         return np.concatenate([*found, required], dtype=np.int32)
 
     def first_order_edges(self) -> tuple[Array, int]:

@@ -11,8 +11,8 @@ from pc_gpu.backends.device import Device, Findings, Marginal, Rules, SetSearch
 from pc_gpu.backends.splitting import bundle
 from pc_gpu.correlations import Correlations
 
-# Of a neighbourhood's own matrix, which costs its square to form and serves about as many edges as its side.
-LOCAL_VARIABLES = 4096
+# Of a matrix for some neighbourhoods. Forming a larger one costs more than the launches that it saves.
+LOCAL_VARIABLES = 16_384
 
 
 class Tiles:
@@ -52,10 +52,12 @@ class Tiles:
                     work.update(edges=np.concatenate([work["edges"], edges]), tests=work["tests"] + tests)
                     finish(squares, number)
             todo = np.flatnonzero(~work[panels]).tolist()
-            checks = ((i, (self._rules, self._panels[i], work["edges"])) for i in todo)
+            checks = (((i, work["edges"]), (self._rules, self._panels[i], work["edges"])) for i in todo)
             with closing(self._crew.map(_check_panel, checks, len(todo))) as answers:
-                for number, (degrees, removed) in answers:
-                    kept = ~np.isin(work["edges"] @ [self._p, 1], removed @ [self._p, 1], assume_unique=True)
+                for (number, checked), (degrees, separated) in answers:
+                    kept = ~separated
+                    if checked is not work["edges"]:  # another device has thinned them meanwhile
+                        kept = np.isin(work["edges"] @ [self._p, 1], checked[kept] @ [self._p, 1], assume_unique=True)
                     work.update(edges=work["edges"][kept], degrees=work["degrees"] + degrees)
                     finish(panels, number)
             return work["degrees"], work["edges"], int(work["tests"])
@@ -96,9 +98,9 @@ def _open_panel(site: Site, rules: Rules, panel: range) -> tuple[Marginal, Array
 def _check_panel(site: Site, rules: Rules, panel: range, edges: Array) -> tuple[Array, Array]:
     marginal, number = _open_panel(site, rules, panel)
     degrees = site.device.marginal_degrees(marginal)[number]
-    removed = edges[site.device.has_single(marginal, number[edges[:, 0]], number[edges[:, 1]])]
+    separated = site.device.has_single(marginal, number[edges[:, 0]], number[edges[:, 1]])
     site.device.release()
-    return degrees, removed
+    return degrees, separated
 
 
 def _best_in_panel(site: Site, rules: Rules, limit: float, panel: range, x: Array, y: Array) -> Array:
@@ -108,23 +110,35 @@ def _best_in_panel(site: Site, rules: Rules, limit: float, panel: range, x: Arra
     return best
 
 
+def _renumber(n_nodes: int, *used: Array) -> tuple[Array, Array]:
+    """The nodes that occur, and each node's place among them. Padding of -1 stays so."""
+    occurs, number = np.zeros(n_nodes + 1, bool), np.full(n_nodes + 1, -1, np.int32)
+    for some in used:
+        occurs[some] = True
+    nodes = np.flatnonzero(occurs[:-1])
+    number[nodes] = np.arange(len(nodes))
+    return nodes, number
+
+
 def search_locally(device: Device, correlations: Correlations, search: SetSearch, tile: int) -> Findings:
     """For a device that needs a matrix: form one for a few neighbourhoods at a time."""
     slots, findings = search.open_among(np.flatnonzero(search.pending)), []
     owners = search.owners(slots)
-    is_new = np.diff(owners, prepend=-1) > 0
-    for run in bundle(1 + is_new * (np.diff(search.candidate_indptr)[owners] + 1), min(tile, LOCAL_VARIABLES) / 2):
+    sizes = np.diff(search.candidate_indptr)[owners] + 1
+    # A run may begin inside a neighbourhood that the run before it was charged for.
+    room = max(min(tile, LOCAL_VARIABLES) - sizes.max(initial=0), 1)
+    for run in bundle(1 + sizes * (np.diff(owners, prepend=-1) > 0), room):
         part = search.part(slots[run])
-        nodes = np.union1d(part.indices, part.candidates)
+        nodes, number = _renumber(correlations.n_variables, part.indices, part.candidates)
         if len(nodes) > tile:
             extra = device.table_bytes(len(nodes), len(nodes)) - device.table_bytes(tile, tile)
             device.memory.require(extra, f"a neighbourhood of {len(nodes):,} variables", "Use a smaller alpha")
         bounds = np.append(nodes, correlations.n_variables)
         part = part._replace(
             indptr=part.indptr[bounds],
-            indices=np.searchsorted(nodes, part.indices).astype(np.int32),
+            indices=number[part.indices],
             candidate_indptr=part.candidate_indptr[bounds],
-            candidates=np.searchsorted(nodes, part.candidates).astype(np.int32),
+            candidates=number[part.candidates],
             bounded=part.bounded[nodes],
         )
         found = device.search_sets(correlations.select(nodes), part, np.flatnonzero(np.diff(part.indptr)))
@@ -140,10 +154,7 @@ def tally_locally(
     answers = []
     for run in bundle(3 + (pools >= 0).sum(axis=1)[tasks[:, :2]].sum(axis=1), min(tile, LOCAL_VARIABLES)):
         some = tasks[run].copy()
-        nodes = np.setdiff1d(np.append(pools[some[:, :2]], some[:, :3]), [-1])
-        # The extra place, which -1 reaches, keeps the padding.
-        number = np.full(len(pools) + 1, -1, np.int32)
-        number[nodes] = np.arange(len(nodes))
+        nodes, number = _renumber(len(pools), pools[some[:, :2]], some[:, :3])
         some[:, :3] = number[some[:, :3]]
         answers.append(device.tally_subsets(correlations.select(nodes), number[pools[nodes]], some, taus))
         device.resources.progress.update(run.stop / len(tasks))
