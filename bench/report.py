@@ -121,7 +121,7 @@ def plot_sets(results: dict[str, Any]) -> Figure:
     axes.set_title(hardware, fontsize=10)
     axes.invert_yaxis()
     axes.grid(color="0.9")
-    figure.legend(loc="outside lower center", ncols=len(results["tools"]), frameon=False)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
     return figure
 
 

@@ -53,8 +53,8 @@ class Tiles:
                     finish(squares, number)
             todo = np.flatnonzero(~work[panels]).tolist()
             checks = (((i, work["edges"]), (self._rules, self._panels[i], work["edges"])) for i in todo)
-            with closing(self._crew.map(_check_panel, checks, len(todo))) as answers:
-                for (number, checked), (degrees, separated) in answers:
+            with closing(self._crew.map(_check_panel, checks, len(todo))) as verdicts:
+                for (number, checked), (degrees, separated) in verdicts:
                     kept = ~separated
                     if checked is not work["edges"]:  # another device has thinned them meanwhile
                         kept = np.isin(work["edges"] @ [self._p, 1], checked[kept] @ [self._p, 1], assume_unique=True)
