@@ -1,5 +1,6 @@
 """Float64 correlations, on whichever device the search runs."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +44,10 @@ class Correlations(NamedTuple):
     def as_matrix(self, products: DeviceArray) -> "Correlations":
         """From the dot products of all rows."""
         return self._replace(table=self.finish(products), form=MATRIX)
+
+    def formed(self, gram: Callable[[DeviceArray], DeviceArray]) -> "Correlations":
+        """As the matrix, which a device's `gram` forms if this still holds rows."""
+        return self if self.is_matrix else self.as_matrix(gram(self.table))
 
     def block(self, rows: Any, columns: Any) -> DeviceArray:
         if self.is_matrix:

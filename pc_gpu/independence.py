@@ -57,8 +57,8 @@ def ci_test(data: Any, x: Any, y: Any, sets: Any = None, *, backend: str = "auto
     try:
         with device.activated():
             correlations, scales, _ = standardise(dataset, device, wants_matrix)
-            if wants_matrix and not correlations.is_matrix:
-                correlations = correlations.as_matrix(device.gram(correlations.table))
+            if wants_matrix:
+                correlations = correlations.formed(device.gram)
             r, constant = fisher.possible(device.partial_correlations(correlations, x, y, sets)), scales == 0
     finally:
         device.release()

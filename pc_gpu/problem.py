@@ -113,8 +113,8 @@ def problems_on(
             stack.callback(each.release)
         stack.enter_context(device.activated())
         correlations, scales, n = known or standardise(dataset, device, plan.keeps_matrix)
-        if plan.keeps_matrix and not correlations.is_matrix and MATRIX_FIRST * correlations.n_variables <= n:
-            correlations = correlations.as_matrix(device.gram(correlations.table))
+        if plan.keeps_matrix and MATRIX_FIRST * correlations.n_variables <= n:
+            correlations = correlations.formed(device.gram)
         reduction, searched = find_reduction(correlations, scales == 0, constraints.regulator, device.xp), constraints
         if not reduction.is_identity:
             if warns:
@@ -123,8 +123,8 @@ def problems_on(
                 device.memory.require(correlations.table.nbytes, "setting columns aside", "Drop constant columns first")
             correlations = correlations.select(reduction.searched)
             searched = constraints.merge(reduction.node, len(reduction.searched))
-        if plan.keeps_matrix and not correlations.is_matrix:
-            correlations = correlations.as_matrix(device.gram(correlations.table))
+        if plan.keeps_matrix:
+            correlations = correlations.formed(device.gram)
         tile = plan.tile if plan.tile and plan.tile < correlations.n_variables else None
         searcher = _combine(devices, tile, correlations, gains_from_gpu(dataset), options, stack)
 

@@ -1,6 +1,7 @@
 """The Gaussian BIC of a result."""
 
 import math
+from collections.abc import Sequence
 from numbers import Real
 from typing import TYPE_CHECKING
 
@@ -29,8 +30,13 @@ def bic(result: "Result", gamma: float = 0.0) -> float:
     """
     if not isinstance(gamma, Real) or not 0 <= float(gamma) < math.inf:
         raise ValueError(f"gamma must be a number, zero or more, not {gamma!r}")
+    return bic_scores(result, [gamma])[0]
+
+
+def bic_scores(result: "Result", gammas: Sequence[float]) -> list[float]:
+    """`bic` at each gamma, from one fit."""
     if not result.oriented:
-        return math.nan
+        return [math.nan] * len(gammas)
     model, n = read_model(result), result._problem.effective_samples
     assert n is not None  # read_model refuses a result without data
     graph, fit = model.graph, 0.0
@@ -38,7 +44,8 @@ def bic(result: "Result", gamma: float = 0.0) -> float:
         # The test of one parent given the others must have a degree of freedom.
         if rows.shape[1] - 2 <= fisher.deepest_level(n):
             fit += np.nansum(np.log(regress(model.correlations, rows)[1]))
-    return float(n * fit + graph.n_edges * (math.log(n) + 4 * gamma * math.log(max(graph.n_nodes, 1))))
+    log_p = math.log(max(graph.n_nodes, 1))
+    return [float(n * fit + graph.n_edges * (math.log(n) + 4 * gamma * log_p)) for gamma in gammas]
 
 
 def _choose_dag(model: Model) -> Array:

@@ -115,8 +115,7 @@ def _run_stacked(recipe: Recipe, halves: Iterator[Dataset], device: Device) -> I
         size = len(blocks) * p
         matrix = device.xp.zeros((size, size))
         for top, (correlations, _, _) in zip(range(0, size, p), blocks, strict=True):
-            whole = correlations if correlations.is_matrix else correlations.as_matrix(device.gram(correlations.table))
-            matrix[top : top + p, top : top + p] = whole.table
+            matrix[top : top + p, top : top + p] = correlations.formed(device.gram).table
         stacked = blocks[0].correlations._replace(table=matrix, form=MATRIX)
         known = Standardised(stacked, np.concatenate([block.scales for block in blocks]), n)
         dataset = Dataset(matrix, Names(recipe.dataset.names.labels * len(blocks), size, may_repeat=True), n)

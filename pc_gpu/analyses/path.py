@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pc_gpu.analyses.bic import bic
+from pc_gpu.analyses.bic import bic_scores
 from pc_gpu.api import run_alphas
 from pc_gpu.arrays import Array
 from pc_gpu.diagnostics import warn
@@ -34,7 +34,7 @@ class AlphaPath:
         # A search that time cut short is not the graph of its alpha.
         self._scores = np.array(
             [
-                [np.nan if result.stopped_by == "time_limit" else bic(result, gamma) for gamma in (0, EXTENDED_GAMMA)]
+                [np.nan, np.nan] if result.stopped_by == "time_limit" else bic_scores(result, (0, EXTENDED_GAMMA))
                 for result in results
             ]
         )

@@ -31,7 +31,6 @@ class Station:
     """The sites of one process. A job gets whichever is idle."""
 
     def __init__(self, sites: list[Site]) -> None:
-        self.sites = sites
         self._idle: SimpleQueue[Site] = SimpleQueue()
         for site in sites:
             self._idle.put(site)
