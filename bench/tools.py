@@ -7,6 +7,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 
@@ -70,7 +71,17 @@ def _gpucsl(data: Array, depth: int) -> Call:
     from gpucsl.pc.pc import GaussianPC
 
     vars(cupy).setdefault("float_", cupy.float64)  # gpucsl 0.0.7 predates the removal of this alias
-    kernels = [Kernels.for_gaussian_ci(data.shape[1], 1, depth)]
+    # Jitify takes minutes under CuPy 14, and serves only to find standard headers of which the kernels use nothing.
+    with tempfile.TemporaryDirectory() as headers:
+        for name in "algorithm", "assert.h", "cassert", "cmath", "cstdio", "cstring", "stdint.h":
+            Path(headers, name).touch()
+        module = cupy.RawModule
+
+        def without_jitify(jitify: bool, options: tuple[str, ...], **given: Any) -> Any:
+            return module(options=(*options, f"-I{headers}"), **given)
+
+        with mock.patch.object(cupy, "RawModule", without_jitify):
+            kernels = [Kernels.for_gaussian_ci(data.shape[1], 1, depth)]
 
     def call() -> Outcome:
         search = GaussianPC(data.astype(float), depth, ALPHA, kernels=kernels).set_distribution_specific_options()
