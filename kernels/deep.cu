@@ -1,18 +1,15 @@
-// Levels 2 and up: a branch-and-bound search over sets of a node's neighbours (docs/algorithm.md).
+// Levels 3 and up: a branch-and-bound search over sets of a node's neighbours (docs/algorithm.md).
 // A warp searches one edge from one end, with its lanes across the candidates.
 //
 // The cost of an edge is unknown until it is searched. So a warp that outlasts the queue, or its budget, hands the
 // rest of its tree back as smaller tasks for the next launch. That balances the load and bounds every launch.
 
-// These loops run a few times each. Unrolled, they only cost registers.
-#define ROLLED _Pragma("unroll 1")
 #define EACH_CANDIDATE(k, first) ROLLED for (int k = (first) + lane_index(); k < degree; k += WARP)
 
 // A frame's rows. A candidate's VARIANCE is NaN once it has left the pool.
 enum { WITH_X, WITH_Y, VARIANCE, SCORE, FACTOR, ROWS };
 // A task: follow the branches of rank RANKS[0 .. DEPTH), then take every STRIDE-th from rank RANKS[DEPTH] on.
 enum { SLOT, DEPTH, STRIDE, RANKS };
-enum { CLAIMED, HANDED_BACK, TESTS };
 
 // Covariance of the edge's ends, given the members picked so far.
 struct Ends {
@@ -39,24 +36,23 @@ struct Step {
 };
 
 struct EdgeSearch {
-    const double* __restrict__ matrix;
-    int64 p;
-    const int* __restrict__ candidates;
+    const double* __restrict__ block;
     const double* __restrict__ weights;
     int degree, width, level;
     double* rows;
-    Frame* frames;
     double* limit;
     bool* undefined;
     double* best_with;  // null when the first hit is enough
     double tie;
     int work;
-    uint64 tests;
+    unsigned tests;
 
-    __device__ double* row(int depth, int kind) const { return rows + (int64)(depth * ROWS + kind) * width; }
+    __device__ const double* correlations_of(int j) const { return block + (int64)j * block_stride(degree); }
+    __device__ double* row(int depth, int kind) const { return rows + (depth * ROWS + kind) * width; }
+    __device__ Frame* frames() const { return (Frame*)row(level, 0); }
 
     __device__ double conditioned(int depth, const double* __restrict__ of_j, int j, int k) const {
-        double covariance = of_j[candidates[k]];
+        double covariance = of_j[k];
         const double* factor = row(0, FACTOR);
         ROLLED for (int member = 0; member < depth; ++member, factor += ROWS * width) covariance -= factor[j] * factor[k];
         return covariance;
@@ -114,13 +110,11 @@ struct EdgeSearch {
         double* u = row(level - 1, 0);
         ROLLED for (int k = frame.first + lane_index(); k < degree; k += 2 * WARP) {
             const int second = min(k + WARP, degree - 1);
-            const double *column = matrix + candidates[k], *second_column = matrix + candidates[second];
             double sum = -w[k] / weights[k], second_sum = -w[second] / weights[second];
 #pragma unroll 4
             for (int j = frame.first; j < degree; ++j) {
-                const int64 offset = candidates[j] * p;
-                sum += w[j] * column[offset];
-                second_sum += w[j] * second_column[offset];
+                sum += w[j] * correlations_of(j)[k];
+                second_sum += w[j] * correlations_of(j)[second];
             }
             u[k] = sum;
             if (k + WARP < degree) u[second] = second_sum;
@@ -158,7 +152,7 @@ struct EdgeSearch {
 
     __device__ void record(int j, int k, double r) const {
         atomic_lower(limit, r + tie);
-        ROLLED for (int depth = 0; depth < level - 2; ++depth) atomic_lower(best_with + frames[depth].pick, r);
+        ROLLED for (int depth = 0; depth < level - 2; ++depth) atomic_lower(best_with + frames()[depth].pick, r);
         atomic_lower(best_with + j, r);
         atomic_lower(best_with + k, r);
     }
@@ -189,7 +183,7 @@ struct EdgeSearch {
                 work += (degree - first) / WARP + 1;
                 const Step next = step(depth, frame.ends, j);
                 if (!next.defined) continue;
-                const double* of_j = matrix + candidates[j] * p;
+                const double* of_j = correlations_of(j);
                 bool found = false;
                 EACH_CANDIDATE(k, first) {
                     const double shared = conditioned(depth, of_j, j, k);
@@ -214,7 +208,7 @@ struct EdgeSearch {
 
     // Fills the next frame's rows with the pool conditioned on candidate j.
     __device__ void descend(int depth, int first, int j, const Step& next) const {
-        const double* of_j = matrix + candidates[j] * p;
+        const double* of_j = correlations_of(j);
         const double root = sqrt(next.inverse);
         EACH_CANDIDATE(k, first) {
             const double shared = conditioned(depth, of_j, j, k);
@@ -226,35 +220,35 @@ struct EdgeSearch {
     }
 
     // Writes the untaken branches of frames base to top as SPLIT tasks each.
-    __device__ void hand_back(int64 slot, int base, int stride, int top, int64* tasks, uint64* counters) const {
+    __device__ void hand_back(int64 slot, int base, int base_step, int top, int64* tasks, uint64* counters) const {
         const int count = (top - base + 1) * SPLIT;
         const int64 place = warp_reserve(&counters[HANDED_BACK], count);
         ROLLED for (int i = lane_index(); i < count; i += WARP) {
-            const int depth = base + i / SPLIT, old_stride = depth == base ? stride : 1;
+            const int depth = base + i / SPLIT, old_stride = depth == base ? base_step : 1;
             int64* task = tasks + (place + i) * (RANKS + level);
             task[SLOT] = slot;
             task[DEPTH] = depth;
             task[STRIDE] = min(old_stride * SPLIT, degree);
-            ROLLED for (int at = 0; at < level; ++at) task[RANKS + at] = at < depth ? frames[at].rank - 1 : 0;
-            task[RANKS + depth] = frames[depth].wanted_rank + i % SPLIT * old_stride;
+            ROLLED for (int at = 0; at < level; ++at) task[RANKS + at] = at < depth ? frames()[at].rank - 1 : 0;
+            task[RANKS + depth] = frames()[depth].wanted_rank + i % SPLIT * old_stride;
         }
     }
 };
 
 // Runs the handed-back `tasks`, and then the pending slots from `first_slot` on, until each warp has spent its budget.
 extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
-    const double* __restrict__ matrix, int64 p, const int* __restrict__ indices,
-    const int64* __restrict__ mirror, const int64* __restrict__ candidate_indptr, const int* __restrict__ candidates,
-    const double* __restrict__ weights, int64 level, int64 width, const bool* __restrict__ pending,
-    double* limits, bool* undefined, int64 collect, double tie, const int64* __restrict__ offsets, double* best_with,
-    const int64* __restrict__ tasks, int64 n_tasks, int64 first_slot, int64 n_slots,
-    int64* handed_back, uint64* counters, double* scratch) {
+    const double* values, int64 columns, int64 form, double* entries, const int64* starts, int64 first_node,
+    const int64* indptr, const int* candidates, const int* __restrict__ indices, const int64* __restrict__ mirror,
+    const bool* __restrict__ pending, double* limits, bool* undefined, double tie, const int64* __restrict__ offsets,
+    double* best_with, const double* __restrict__ weights, int64 level, int64 width, const int64* __restrict__ tasks,
+    int64 n_tasks, int64 first_slot, int64 end_slot, int64* handed_back, uint64* counters, double* scratch) {
+    const Table table = {values, columns, form};
+    const Blocks<double> blocks = {entries, starts, first_node, indptr, candidates};
     const int lane = lane_index();
-    const int64 queue_length = n_tasks + n_slots - first_slot;
+    const int64 queue_length = n_tasks + end_slot - first_slot;
     EdgeSearch search;
-    search.matrix = matrix, search.p = p, search.width = width, search.level = level, search.tie = tie;
+    search.width = width, search.level = level, search.tie = tie;
     search.rows = scratch + warp_index() * level * (ROWS * width + FRAME_DOUBLES);
-    search.frames = (Frame*)(search.rows + level * ROWS * width);
     search.work = 0, search.tests = 0;
 
     for (bool leaving = false; !leaving && search.work < WORK_PER_LAUNCH;) {
@@ -263,23 +257,23 @@ extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
         const int64* task = claimed < n_tasks ? tasks + claimed * (RANKS + level) : nullptr;
         const int64 slot = task ? task[SLOT] : first_slot + claimed - n_tasks, edge = min(slot, mirror[slot]);
         const int base = task ? task[DEPTH] : 0, stride = task ? task[STRIDE] : 1;
-        const int64 x = indices[mirror[slot]], y = indices[slot], begin = candidate_indptr[x];
-        const int degree = candidate_indptr[x + 1] - begin;
         if (!pending[slot] || warp_read(limits + edge) < 0) continue;
 
-        search.candidates = candidates + begin, search.weights = weights + begin, search.degree = degree;
-        search.limit = limits + edge, search.undefined = undefined + edge;
-        search.best_with = collect ? best_with + offsets[slot] : nullptr;
-        int left = 0;
+        const int64 x = indices[mirror[slot]], y = indices[slot];
+        const int degree = blocks.degree(x), row_of_y = blocks.row_of(x, y);
+        search.block = blocks.of(x), search.degree = degree;
+        search.weights = weights + indptr[x], search.limit = limits + edge, search.undefined = undefined + edge;
+        search.best_with = best_with ? best_with + offsets[slot] : nullptr;
+        const double *of_x = search.correlations_of(degree), *of_y = search.correlations_of(max(row_of_y, 0));
         EACH_CANDIDATE(k, 0) {
-            search.row(0, WITH_X)[k] = matrix[x * p + search.candidates[k]];
-            search.row(0, WITH_Y)[k] = matrix[y * p + search.candidates[k]];
-            search.row(0, VARIANCE)[k] = search.candidates[k] == y ? NOT_A_NUMBER : 1;
-            left += search.candidates[k] != y;
+            search.row(0, WITH_X)[k] = of_x[k];
+            search.row(0, WITH_Y)[k] = row_of_y >= 0 ? of_y[k] : table.entry(y, blocks.node(x, k));
+            search.row(0, VARIANCE)[k] = k == row_of_y ? NOT_A_NUMBER : 1;
         }
         const bool bounded = search.weights[0] > 0;
         const float balance = bounded ? search.balance() : 1;
-        Frame frame = {{1, matrix[x * p + y], 1}, 0, 0, 0, warp_sum(left), 0, task ? (int)task[RANKS] : 0, 0};
+        const double c = row_of_y >= 0 ? of_x[row_of_y] : table.warp_entry(x, y);
+        Frame frame = {{1, c, 1}, 0, 0, 0, degree - (row_of_y >= 0), 0, task ? (int)task[RANKS] : 0, 0};
         int depth = 0, checkpoint = search.work + WORK_PER_TASK;
 
         for (bool entering = true;;) {
@@ -318,7 +312,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
                     if (!next.defined) continue;
                     const double* variances = search.row(depth, VARIANCE);
                     while (frame.first < degree && variances[frame.first] != variances[frame.first]) ++frame.first;
-                    if (lane == 0) search.frames[depth] = frame;
+                    if (lane == 0) search.frames()[depth] = frame;
                     search.descend(depth, frame.first, j, next);
                     ++depth, entering = true;
                     frame.ends = next.ends, frame.rank = 0;
@@ -328,7 +322,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
             }
             if (--depth < base) break;
             __syncwarp();
-            frame = search.frames[depth], entering = false;
+            frame = search.frames()[depth], entering = false;
             if (search.work < checkpoint) continue;
             checkpoint = search.work + WORK_PER_TASK;
             leaving = search.work >= WORK_PER_LAUNCH || (int64)warp_read(&counters[CLAIMED]) >= queue_length;
@@ -339,5 +333,5 @@ extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
         }
         __syncwarp();
     }
-    if (lane == 0) atomicAdd(&counters[TESTS], search.tests);
+    if (lane == 0) atomicAdd(&counters[TESTS], (uint64)search.tests);
 }

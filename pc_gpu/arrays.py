@@ -32,8 +32,18 @@ def to_host(array: DeviceArray) -> Array:
 def to_device(array: DeviceArray, xp: Any) -> DeviceArray:
     if xp is np:
         return to_host(array)
+    if is_on_gpu(array):
+        return xp.asarray(array)
     # CuPy takes neither long doubles nor foreign byte orders.
-    return xp.asarray(array if is_on_gpu(array) or array.dtype == np.float32 else array.astype(np.float64, copy=False))
+    array = array if array.dtype == np.float32 else array.astype(np.float64, copy=False)
+    return upload(array.T, xp).T if array.flags.f_contiguous else upload(np.ascontiguousarray(array), xp)
+
+
+def upload(array: Array, xp: Any) -> DeviceArray:
+    """`asarray` would take a detour through pinned memory, which costs small arrays twice the time."""
+    copy = xp.empty(array.shape, array.dtype)
+    copy.set(array)
+    return copy
 
 
 def offsets_of(lengths: Array) -> Array:

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pc_gpu import fisher
 from pc_gpu.arrays import Array
 from pc_gpu.backends.base import Backend
-from pc_gpu.config import MARGIN_TIE, MAX_EXHAUSTIVE_DEGREE
+from pc_gpu.config import MARGIN_TIE, MAX_EXHAUSTIVE_DEGREE, NO_EVIDENCE
 from pc_gpu.constraints import Constraints
 from pc_gpu.evidence import all_subsets, set_size_limit, small_subsets
 from pc_gpu.graph.neighbours import Neighbours
@@ -17,6 +16,7 @@ from pc_gpu.skeleton import Search
 
 VERDICTS = ("noncollider", "collider", "ambiguous")
 NONCOLLIDER, COLLIDER, AMBIGUOUS = range(3)
+EXHAUSTIVE_RULES = ("conservative", "majority")
 
 
 class Triples(NamedTuple):
@@ -58,45 +58,52 @@ def judge_triples(backend: Backend, search: Search, rule: str, variables: Array,
     graph, knowledge = search.graph, backend.constraints
     # Two targets of one regulator can be no collider, and a short regulator list makes millions of such triples.
     slots = graph.unshielded_triples(below=knowledge.leading_regulators)
-    x, z, y = graph.indices[slots[:, 0]], graph.indices[slots[:, 1]], graph.owners[slots[:, 0]]
-    excluded = knowledge.excludes(x, z)
-    forced = ~knowledge.allows(y, x) & ~knowledge.allows(y, z)
-    possible = knowledge.allows(x, y) & knowledge.allows(z, y)
-    # Knowledge alone decides where it forces a collider, or rules one out for a pair that no test separated.
-    triples = _untested(slots)
-    triples.verdict[forced] = COLLIDER
-    tested = np.flatnonzero(~forced & (possible | ~excluded))
-    if not len(tested):
-        return triples
-    x, z, y, excluded = x[tested], z[tested], y[tested], excluded[tested]
-
-    exhaustive, max_size = rule in ("conservative", "majority"), set_size_limit(backend, search)
-    if exhaustive:
+    x, z, y = graph.indices[slots[:, 0]], graph.indices[slots[:, 1]], graph.indices[graph.mirror[slots[:, 0]]]
+    tested: Array | slice = slice(None)
+    if knowledge.is_empty:
+        forced = excluded = np.zeros(len(slots), bool)
+    else:
+        # Knowledge alone decides where it forces a collider, or rules one out for a pair that no test separated.
+        excluded, forced = knowledge.excludes(x, z), ~knowledge.allows(y, x) & ~knowledge.allows(y, z)
+        tested = np.flatnonzero(~forced & (~excluded | (knowledge.allows(x, y) & knowledge.allows(z, y))))
+        x, z, y, excluded = x[tested], z[tested], y[tested], excluded[tested]
+    if rule in EXHAUSTIVE_RULES:
         advice = 'Use colliders="margin", or a smaller alpha'
         require_low_degrees(graph.degrees, np.append(x, z), variables, names, f'colliders="{rule}"', advice)
-    subsets = (all_subsets if exhaustive else small_subsets)(backend, graph, x, z, y, max_size)
-    sepset, in_sepset = np.empty(len(x)), np.empty(len(x), bool)
-    sepset[~excluded], in_sepset[~excluded] = recorded_evidence(
-        backend, search, x[~excluded], z[~excluded], y[~excluded]
-    )
+    judged = _judge(backend, search, rule, x, z, y, excluded) if len(x) else _untested(slots[:0])[1:]
+    if len(x) == len(slots):
+        return Triples(slots, *judged)
+    triples = _untested(slots)
+    triples.verdict[forced] = COLLIDER
+    for column, values in zip(triples[1:], judged, strict=True):
+        column[tested] = values
+    return triples
+
+
+def _judge(
+    backend: Backend, search: Search, rule: str, x: Array, z: Array, y: Array, excluded: Array
+) -> tuple[Array, ...]:
+    """The columns of Triples after the first. `excluded` flags the ends that knowledge keeps apart."""
+    graph, max_size = search.graph, set_size_limit(backend, search)
+    subsets = (all_subsets if rule in EXHAUSTIVE_RULES else small_subsets)(backend, graph, x, z, y, max_size)
     if excluded.any():
+        sepset, in_sepset, recorded = np.empty(len(x)), np.empty(len(x), bool), ~excluded
+        sepset[recorded], in_sepset[recorded] = recorded_evidence(
+            backend, search, x[recorded], z[recorded], y[recorded]
+        )
         unrecorded = x[excluded], z[excluded], y[excluded]
         sepset[excluded], in_sepset[excluded] = evidence_among_neighbours(backend, graph, *unrecorded, max_size)
-    without_y, with_y = subsets.statistic.T
+    else:
+        sepset, in_sepset = recorded_evidence(backend, search, x, z, y)
+    (without_y, with_y), (n_without, n_with) = subsets.statistic.T, subsets.separating.T
     margin = np.where(in_sepset, np.minimum(with_y, sepset) - without_y, with_y - np.minimum(without_y, sepset))
-
-    n_without, n_with = subsets.separating.T
-    no_sepset = excluded & (sepset == fisher.NO_EVIDENCE)
-    is_collider, is_ambiguous = {
-        "margin": (margin > margin_tie(backend), no_sepset),
-        "sepset": (~in_sepset, no_sepset),
-        "conservative": (n_with == 0, (n_with == 0) == (n_without == 0)),
-        "majority": (n_with < n_without, n_with == n_without),
-    }[rule]
-    triples.verdict[tested] = np.where(is_ambiguous, AMBIGUOUS, np.where(is_collider, COLLIDER, NONCOLLIDER))
-    triples.margin[tested], triples.in_sepset[tested], triples.separating[tested] = (
-        margin,
-        in_sepset,
-        subsets.separating,
-    )
-    return triples
+    if rule == "conservative":
+        is_collider, is_ambiguous = n_with == 0, (n_with == 0) == (n_without == 0)
+    elif rule == "majority":
+        is_collider, is_ambiguous = n_with < n_without, n_with == n_without
+    else:
+        is_collider = margin > margin_tie(backend) if rule == "margin" else ~in_sepset
+        is_ambiguous = excluded & (sepset == NO_EVIDENCE)
+    verdict = is_collider * np.int8(COLLIDER)
+    verdict[is_ambiguous] = AMBIGUOUS
+    return verdict, margin, in_sepset, subsets.separating

@@ -21,6 +21,15 @@ MAX_EXHAUSTIVE_DEGREE = 24
 # After an early stop, a skeleton with more pairs of edges that share a node is left unoriented.
 MAX_TRIPLES = 5_000_000
 
+# Stands for "no test": above any real statistic, and finite so that margins can be subtracted.
+NO_EVIDENCE = 1e30
+# Correlations are capped here, so that their statistics stay finite.
+BELOW_ONE = 1 - 2.0**-53
+
+# At level 2, so many of the candidates that alone come closest to separating an edge are tried first.
+FAVOURITES = 3
+# Floors cost about degree^3 per node, and pay up to this degree.
+MAX_BOUNDED_DEGREE = 512
 # Variance floors (docs/algorithm.md): the trials spent raising them, the first step, and the least safe pivot.
 FLOOR_TRIALS = 4
 FLOOR_SHARE = 0.4

@@ -18,6 +18,11 @@ class Permissions(NamedTuple):
     parents: Array  # y may be a parent of x
     pairs: Array  # level 0 decides whether x and y are adjacent
 
+    @classmethod
+    def all(cls, p: int) -> "Permissions":
+        everyone = np.full((1, _words(p)), 0xFFFFFFFF, np.uint32)
+        return cls(p, np.zeros(p, np.int32), everyone, everyone)
+
     def select(self, nodes: Array, n_regulators: int) -> "Permissions":
         """For these nodes, in this order."""
         used, rows = np.unique(self.rows[nodes], return_inverse=True)
@@ -97,6 +102,8 @@ class Constraints(NamedTuple):
 
         A group may do whatever one of its members may, so the members must be held to their own knowledge afterwards.
         """
+        if self.is_empty:
+            return self.none(n_nodes)
         members = np.flatnonzero(node >= 0)
         sizes, regulator = np.bincount(node[members], minlength=n_nodes), np.zeros(n_nodes, bool)
         regulator[node[members[self.regulator[members]]]] = True
@@ -126,9 +133,9 @@ class Constraints(NamedTuple):
         return int(np.bitwise_count(pairs).sum(axis=1)[rows].sum() - self.regulator[nodes].sum()) // 2
 
     def permissions(self) -> Permissions:
-        p, everyone = len(self.tier), np.arange(len(self.tier))
         if self.is_empty:
-            return Permissions(p, np.zeros(p, np.int32), *np.full((2, 1, _words(p)), 0xFFFFFFFF, np.uint32))
+            return Permissions.all(len(self.tier))
+        p, everyone = len(self.tier), np.arange(len(self.tier))
         _, examples, rows = np.unique(2 * self.tier + self.regulator, return_index=True, return_inverse=True)
         tables = np.zeros((2, len(examples), _words(p)), np.uint32)
         for row, example in enumerate(examples):

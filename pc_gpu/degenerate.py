@@ -5,11 +5,12 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from pc_gpu.arrays import Array, to_host
+from pc_gpu.arrays import Array, expand_runs, to_device, to_host
+from pc_gpu.backends.device import Device
 from pc_gpu.config import DUPLICATE_GAP
 from pc_gpu.correlations import Correlations
+from pc_gpu.graph.neighbours import Neighbours
 from pc_gpu.jit import kernel
 
 PROJECTIONS = 4
@@ -27,7 +28,7 @@ class Reduction(NamedTuple):
 
     @property
     def is_identity(self) -> bool:
-        return np.array_equal(self.node, np.arange(len(self.node)))
+        return len(self.searched) == len(self.node) and bool((self.node == np.arange(len(self.node))).all())
 
     def constants(self) -> Array:
         return np.flatnonzero(self.node < 0)
@@ -38,23 +39,30 @@ class Reduction(NamedTuple):
         set_aside[self.searched] = False
         return np.flatnonzero(set_aside)
 
-    def restore(self, matrix: sparse.csr_array) -> sparse.csr_array:
-        """Give each twin the edges of its node, and join the twins by undirected edges."""
+    def restore(self, graph: Neighbours) -> Neighbours:
+        """Give each twin the edges of its node, and join the twins."""
         if self.is_identity:
-            return matrix
-        variables = np.flatnonzero(self.node >= 0).astype(np.int32)
-        entries = np.ones(len(variables), bool), (variables, self.node[variables].astype(np.int32))
-        members = sparse.csr_array(entries, (len(self.node), len(self.searched)))
-        full = (members @ matrix @ members.T + members @ members.T).tocoo()
-        apart = full.row != full.col
-        return sparse.csr_array((full.data[apart], (full.row[apart], full.col[apart])), full.shape)
+            return graph
+        sizes, members = np.bincount(self.node + 1), self.node.argsort()
+        starts, sizes, ends = sizes.cumsum(), sizes[1:], graph.edges()
+        (shared,) = (sizes > 1).nonzero()
+        u, v = np.concatenate([ends[:, 0], shared]), np.concatenate([ends[:, 1], shared])
+        link, place = expand_runs(sizes[u] * sizes[v])
+        u, v = u[link], v[link]
+        of_u, of_v = np.divmod(place, sizes[v])
+        edges = np.array([members[starts[u] + of_u], members[starts[v] + of_v]])
+        return Neighbours.from_edges(len(self.node), edges.compress((u != v) | (of_u < of_v), axis=1).T)
 
 
-def find_reduction(correlations: Correlations, constant: Array, regulator: Array, xp: Any) -> Reduction:
-    p = correlations.n_variables
-    stand_in, sign = np.arange(p), np.ones(p)
-    suspects = (_suspects_in_matrix if correlations.is_matrix else _suspects_in_rows)(correlations.table, xp)
-    waiting = np.flatnonzero(suspects & ~constant)
+def find_reduction(correlations: Correlations, constant: Array, regulator: Array, device: Device) -> Reduction:
+    p, xp = correlations.n_variables, device.xp
+    if correlations.is_matrix:
+        suspects = device.count_above(correlations.table, 1 - 1.01 * DUPLICATE_GAP) > 0
+    else:
+        suspects = _suspects_in_rows(correlations.table, xp)
+    if not (suspects | constant | ~regulator).any():
+        return Reduction.keep_all(p)
+    stand_in, sign, waiting = np.arange(p), np.ones(p), np.flatnonzero(suspects & ~constant)
     if len(waiting):
         # Twins differ a little, so the one that is searched is chosen by its values and not by its place.
         ranked = waiting[np.argsort(-_summed_squares(correlations, waiting).round(8), kind="stable")]
@@ -89,29 +97,20 @@ def _summed_squares(correlations: Correlations, variables: Array) -> Array:
     """Of each variable's correlations, which is the same from the matrix and from rows."""
     table, height = correlations.table, max(ENTRIES_PER_STEP // correlations.n_variables, 1)
     if not correlations.is_matrix and len(variables) > table.shape[1]:
-        return to_host(((table[variables] @ (table.T @ table)) * table[variables]).sum(axis=1))
+        rows = table[variables]
+        return np.einsum("ij,ij->i", to_host(rows.dot(table.T.dot(table))), to_host(rows))
     blocks = (table[variables[top : top + height]] for top in range(0, len(variables), height))
-    return np.concatenate(
-        [to_host(((rows if correlations.is_matrix else rows @ table.T) ** 2).sum(axis=1)) for rows in blocks]
-    )
-
-
-def _suspects_in_matrix(matrix: Any, xp: Any) -> Array:
-    height = max(ENTRIES_PER_STEP // len(matrix), 1)
-    counts = []
-    for top in range(0, len(matrix), height):
-        rows = matrix[top : top + height]
-        counts.append(to_host(((rows >= 1 - DUPLICATE_GAP) | (rows <= DUPLICATE_GAP - 1)).sum(axis=1, dtype=np.int32)))
-    return np.concatenate(counts) > 1
+    entries = (to_host(rows if correlations.is_matrix else rows.dot(table.T)) for rows in blocks)
+    return np.concatenate([np.einsum("ij,ij->i", block, block) for block in entries])
 
 
 def _suspects_in_rows(rows: Any, xp: Any) -> Array:
     """Twins are near each other, up to sign, along every direction; sorting along one finds them without p^2 work."""
-    shadows = np.abs(to_host(rows.dot(xp.asarray(_directions(rows.shape[1])))))
+    shadows = np.abs(to_host(rows.dot(to_device(_directions(rows.shape[1]), xp))))
     order = np.argsort(shadows[:, 0])
     near = np.zeros(len(rows), bool)
     # The margin covers Spearman's sine, which brings rows 5% closer.
-    _mark_near(shadows[order], order, 1.06 * math.sqrt(2 * DUPLICATE_GAP), near)
+    _mark_near(shadows.take(order, axis=0), order, 1.06 * math.sqrt(2 * DUPLICATE_GAP), near)
     return near
 
 

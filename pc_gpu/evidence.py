@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pc_gpu.arrays import Array, expand_runs
+from pc_gpu.arrays import Array
 from pc_gpu.backends.base import Backend, Tally
 from pc_gpu.config import EVIDENCE_NEIGHBOURS, EVIDENCE_SET_SIZE, MAX_EXHAUSTIVE_DEGREE
 from pc_gpu.graph.neighbours import Neighbours
@@ -17,23 +17,23 @@ def set_size_limit(backend: Backend, search: Search) -> int:
 def small_subsets(backend: Backend, graph: Neighbours, x: Array, y: Array, via: Array, max_size: int) -> Tally:
     """Over a few of each end's strongest neighbours, and `via`, which may be -1."""
     pools = _strongest_neighbours(backend, graph, EVIDENCE_NEIGHBOURS)
-    return backend.tally_subsets(pools, np.column_stack([x, y, via]), min(max_size, EVIDENCE_SET_SIZE))
+    return backend.tally_subsets(pools, np.array([x, y, via]).T, min(max_size, EVIDENCE_SET_SIZE))
 
 
 def all_subsets(backend: Backend, graph: Neighbours, x: Array, y: Array, via: Array, max_size: int) -> Tally:
     """Over all neighbours of each end, of which there may be MAX_EXHAUSTIVE_DEGREE."""
     pools = _strongest_neighbours(backend, graph, MAX_EXHAUSTIVE_DEGREE)
-    return backend.tally_subsets(pools, np.column_stack([x, y, via]), min(max_size, pools.shape[1]))
+    return backend.tally_subsets(pools, np.array([x, y, via]).T, min(max_size, pools.shape[1]))
 
 
 def _strongest_neighbours(backend: Backend, graph: Neighbours, most: int) -> Array:
     """A row per node, padded with -1. Neighbours that tie across a hub's last place are all left out."""
     width = min(int(graph.degrees.max(initial=1)), most)
     pools = np.full((graph.n_nodes, width), -1, np.int32)
-    owners, places = expand_runs(graph.degrees)
-    small = graph.degrees[owners] <= width
-    pools[owners[small], places[small]] = graph.indices[small]
-    hubs = np.flatnonzero(graph.degrees > width)
+    (hubs,), lengths, listed = (graph.degrees > width).nonzero(), graph.degrees, graph.indices
+    if len(hubs):
+        lengths, listed = lengths * (lengths <= width), listed[lengths[graph.owners] <= width]
+    pools[np.arange(width) < lengths[:, None]] = listed
     for start in range(0, len(hubs), 256):
         some = hubs[start : start + 256]
         neighbours = [graph.of(hub) for hub in some]

@@ -6,10 +6,7 @@ from statistics import NormalDist
 import numpy as np
 
 from pc_gpu.arrays import Array
-
-# Stands for "no test": above any real statistic, and finite so that margins can be subtracted.
-NO_EVIDENCE = 1e30
-_BELOW_ONE = 1 - 2.0**-53
+from pc_gpu.config import BELOW_ONE, NO_EVIDENCE
 
 
 def deepest_level(n_samples: int) -> int:
@@ -29,13 +26,18 @@ def threshold(critical: float, n_samples: int, set_size: int) -> float:
 
 def possible(correlation: Array) -> Array:
     """NaN beyond 1, where an indefinite matrix leaves one end a negative variance given the other."""
-    return np.where(np.abs(correlation) > 1 + 1e-6, np.nan, np.clip(correlation, -1, 1))
+    return np.where(np.abs(correlation) > 1 + 1e-6, np.nan, np.minimum(np.maximum(correlation, -1), 1))
 
 
 def statistic(correlation: Array, n_samples: int, set_size: int | Array) -> Array:
     """|Fisher statistic|, or NO_EVIDENCE where the correlation is NaN."""
-    transformed = np.arctanh(np.minimum(np.abs(correlation), _BELOW_ONE))
-    return np.fmin(transformed * np.sqrt(n_samples - 3.0 - set_size), NO_EVIDENCE)
+    transformed = np.arctanh(np.minimum(np.abs(correlation), BELOW_ONE))
+    return np.fmin(transformed * weight(n_samples, set_size), NO_EVIDENCE)
+
+
+def weight(n_samples: int, set_size: int | Array) -> Array:
+    """The statistic over atanh |r|."""
+    return np.sqrt(n_samples - 3.0 - set_size)
 
 
 def p_value(statistic: Array) -> Array:

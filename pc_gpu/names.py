@@ -34,7 +34,7 @@ class Names:
 
     @cached_property
     def labels(self) -> list[Hashable]:
-        return [f"X{number}" for number in range(1, self._count + 1)]
+        return list(map(_default_name, range(self._count)))
 
     @cached_property
     def _positions(self) -> dict[Hashable, int]:
@@ -73,7 +73,13 @@ class Names:
         return pandas.Index(self.labels, tupleize_cols=False)[positions]
 
     def describe(self, positions: Iterable[int]) -> str:
-        return first_few([self.labels[position] for position in positions])
+        # A few default names need not wait for all of them to be made.
+        name = self.labels.__getitem__ if "labels" in vars(self) else _default_name
+        return first_few([name(position) for position in positions])
+
+
+def _default_name(position: int) -> str:
+    return f"X{position + 1}"
 
 
 def first_few(items: Sequence[object]) -> str:

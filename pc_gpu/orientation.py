@@ -9,7 +9,6 @@ from pc_gpu.colliders import AMBIGUOUS, COLLIDER, Triples
 from pc_gpu.constraints import Constraints
 from pc_gpu.degenerate import Reduction
 from pc_gpu.graph.arrows import Arrows, Pulse, add_groups, add_together, no_arrows
-from pc_gpu.graph.matrices import split_pdag, write_pdag
 from pc_gpu.graph.meek import close_under_meek
 from pc_gpu.graph.neighbours import Neighbours
 
@@ -27,8 +26,10 @@ def orient(graph: Neighbours, triples: Triples, constraints: Constraints, tie: f
     colliders = colliders[np.argsort(-triples.margin[colliders])]
     ranked = triples.margin[colliders]
     starts = np.flatnonzero(np.concatenate([[True], ranked[:-1] - ranked[1:] > tie, [len(ranked) > 0]]))
-    add_groups(arrows, graph.mirror[triples.slots[colliders]], starts, pulse)
-    close_under_meek(arrows, not constraints.is_empty, triples.slots[triples.verdict == AMBIGUOUS], pulse)
+    add_groups(arrows, graph.mirror[triples.slots.take(colliders, axis=0)], starts, pulse)
+    close_under_meek(
+        arrows, not constraints.is_empty, triples.slots.compress(triples.verdict == AMBIGUOUS, axis=0), pulse
+    )
     return arrows
 
 
@@ -51,14 +52,19 @@ def over_variables(
     directed, conflict = (unset, unset) if arrows is None else (arrows.directed, arrows.conflict)
     if reduction.is_identity:
         return MarkedGraph(searched, directed, conflict)
-    graph, directed = split_pdag(reduction.restore(write_pdag(searched, directed)))
-    new_conflict = np.zeros_like(directed)
+
+    def inherited(graph: Neighbours) -> Array:
+        """The searched slots, or -1."""
+        x, y = reduction.node[graph.owners], reduction.node[graph.indices]
+        return np.where(x < 0, -1, searched.find(np.maximum(x, 0), y))
+
+    graph = reduction.restore(searched)
+    slots = inherited(graph)
+    directed, new_conflict = np.append(directed, False)[slots], np.zeros(len(slots), bool)
     if len(reduction.searched) < graph.n_nodes and not constraints.is_empty:
         graph, lawful = _enforce(graph, directed, constraints)
         directed, new_conflict = (flags & (arrows is not None) for flags in (lawful.directed, lawful.conflict))
-    x, y = reduction.node[graph.owners], reduction.node[graph.indices]
-    slots = np.full(len(x), -1)
-    slots[x >= 0] = searched.find(x[x >= 0], y[x >= 0])
+        slots = inherited(graph)
     return MarkedGraph(graph, directed, new_conflict | np.append(conflict, False)[slots])
 
 
@@ -68,6 +74,6 @@ def _enforce(graph: Neighbours, directed: Array, constraints: Constraints) -> tu
     edges = np.concatenate([edges[~constraints.excludes(*edges.T)], required[graph.find(*required.T) < 0]])
     lawful = Neighbours.from_edges(graph.n_nodes, edges)
     arrows = _known_arrows(lawful, constraints)
-    inherited = lawful.find(graph.owners[directed], graph.indices[directed])
-    add_together(arrows, inherited[inherited >= 0])
+    kept = lawful.find(graph.owners[directed], graph.indices[directed])
+    add_together(arrows, kept[kept >= 0])
     return lawful, arrows

@@ -115,7 +115,7 @@ def problems_on(
         correlations, scales, n = known or standardise(dataset, device, plan.keeps_matrix)
         if plan.keeps_matrix and MATRIX_FIRST * correlations.n_variables <= n:
             correlations = correlations.formed(device.gram)
-        reduction, searched = find_reduction(correlations, scales == 0, constraints.regulator, device.xp), constraints
+        reduction, searched = find_reduction(correlations, scales == 0, constraints.regulator, device), constraints
         if not reduction.is_identity:
             if warns:
                 warn_of_degenerate_columns(dataset.names, reduction.constants(), reduction.duplicates())
@@ -147,8 +147,6 @@ def _combine(
     progress = devices[0].resources.progress
     copy = correlations.to(np) if len(devices) > 1 or options.client is not None else None
     sites = [Site(device, copy if i else correlations) for i, device in enumerate(devices)]
-    for site in sites:
-        site.notes["tile"] = tile
     local = stack.enter_context(closing(LocalCrew(sites, progress)))
     deep: Crew | None = local if len(devices) > 1 else None
     if options.client is not None:

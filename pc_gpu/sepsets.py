@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pc_gpu import fisher
 from pc_gpu.arrays import Array
 from pc_gpu.backends.base import Backend, BestSets
+from pc_gpu.config import NO_EVIDENCE
 from pc_gpu.graph.neighbours import Neighbours
 from pc_gpu.skeleton import Search
 
@@ -19,20 +19,18 @@ class SepsetEvidence(NamedTuple):
     has_via: Array
 
 
-def removals(backend: Backend, search: Search, x: Array, y: Array) -> tuple[Array, Array]:
-    """For pairs that a test separated: the level that did, and from level 2 on the pair's slot there."""
-    levels, slots = np.zeros(len(x), np.int64), np.zeros(len(x), np.int64)
-    pairs = np.arange(len(x))
+def removal_levels(backend: Backend, search: Search, x: Array, y: Array) -> Array:
+    """For pairs that a test separated: the level that did."""
+    levels, pairs = np.zeros(len(x), np.int64), np.arange(len(x))
     for level, (graph, _) in search.frozen.items():
-        found = graph.find(x[pairs], y[pairs])
-        pairs = pairs[found >= 0]
+        pairs = pairs.compress(graph.find(x[pairs], y[pairs]) >= 0)
         if not len(pairs):
             break
-        levels[pairs], slots[pairs] = level, found[found >= 0]
-    early = np.flatnonzero(levels == 0)
+        levels[pairs] = level
+    (early,) = (levels == 0).nonzero()
     if len(search.levels) > 1 and len(early):
         levels[early] = backend.statistics(x[early], y[early]) > backend.critical
-    return levels, slots
+    return levels
 
 
 def sepset_members(backend: Backend, search: Search, x: int, y: int, every: bool = False) -> tuple[int, Array, Array]:
@@ -40,27 +38,42 @@ def sepset_members(backend: Backend, search: Search, x: int, y: int, every: bool
 
     With `every`, of all its separating sets at that level.
     """
-    (level,), slots = removals(backend, search, np.array([x]), np.array([y]))
+    level = int(removal_levels(backend, search, np.array([x]), np.array([y]))[0])
     if level == 0:
-        return 0, slots[:0], slots[:0]
+        return 0, np.empty(0, int), np.empty(0, int)
     if level == 1:
         statistics = backend.single_statistics(x, y)
         inside = statistics <= (backend.critical if every else statistics.min() + backend.tie)
         return 1, np.flatnonzero(inside[0]), np.flatnonzero(inside[1])
-    found = backend.best_sets(*search.frozen[level], int(level), slots, every)
-    return int(level), found.member[found.end == 0], found.member[found.end == 1]
+    found = backend.best_sets(search.frozen[level][1], level, np.array([sorted((x, y))]), every)
+    is_of_x = found.end == (x > y)
+    return level, np.sort(found.member[is_of_x]), np.sort(found.member[~is_of_x])
 
 
-def _distinct_pairs(backend: Backend, x: Array, y: Array) -> tuple[Array, Array, Array]:
-    keys, pair_of = np.unique(x.astype(np.int64) * backend.n_variables + y, return_inverse=True)
-    low, high = np.divmod(keys, backend.n_variables)
-    return low, high, pair_of
+def _distinct_pairs(backend: Backend, x: Array, y: Array) -> tuple[Array, Array]:
+    """As sorted rows, and the row of each pair given."""
+    keys = x.astype(np.int64) * backend.n_variables + y
+    order, is_first, pair_of = keys.argsort(), np.ones(len(x), bool), np.empty(len(x), np.int64)
+    keys = keys[order]
+    np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
+    pair_of[order], firsts = is_first.cumsum() - 1, order.compress(is_first)
+    pairs = np.empty((len(firsts), 2), np.int32)
+    pairs[:, 0], pairs[:, 1] = x[firsts], y[firsts]
+    return pairs, pair_of
 
 
-def _has_member(backend: Backend, found: BestSets, pairs: Array, asked_pair: Array, asked_member: Array) -> Array:
-    members = np.append(np.sort(pairs[found.pair] * backend.n_variables + found.member), np.iinfo(np.int64).max)
-    asked = asked_pair * backend.n_variables + asked_member
-    return members[np.searchsorted(members, asked)] == asked
+class _Members:
+    """Gathers the members of best sets, level by level."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._width, self._keys = backend.n_variables, [np.array([np.iinfo(np.int64).max])]
+
+    def add(self, pairs: Array, found: BestSets) -> None:
+        self._keys.append(pairs[found.pair] * self._width + found.member)
+
+    def include(self, pair: Array, member: Array) -> Array:
+        keys, asked = np.sort(np.concatenate(self._keys)), pair * self._width + member
+        return keys[keys.searchsorted(asked)] == asked
 
 
 def recorded_evidence(
@@ -71,23 +84,25 @@ def recorded_evidence(
     With `every`, the union of all separating sets at that level, and no statistic. Needs x < y. An empty set gives
     NO_EVIDENCE, since every pool of subsets has the empty set anyway.
     """
-    low, high, pair_of = _distinct_pairs(backend, x, y)
-    levels, slots = removals(backend, search, low, high)
-    best, has_via = np.full(len(low), fisher.NO_EVIDENCE), np.zeros(len(x), bool)
-    level_of = levels[pair_of]
-    for level in (np.flatnonzero(np.bincount(levels)[1:]) + 1).tolist():
-        pairs, triples = np.flatnonzero(levels == level), np.flatnonzero(level_of == level)
+    (pairs, pair_of), knowledge, members = _distinct_pairs(backend, x, y), backend.constraints, _Members(backend)
+    levels = removal_levels(backend, search, pairs[:, 0], pairs[:, 1])
+    best, has_via, level_of = np.full(len(pairs), NO_EVIDENCE), np.zeros(len(x), bool), levels[pair_of]
+    for level in (np.bincount(levels)[1:].nonzero()[0] + 1).tolist():
+        (chosen,) = (levels == level).nonzero()
         if level == 1:
-            best[pairs] = backend.critical if every else backend.best_single(low[pairs], high[pairs])
-            ends, middle = (x[triples], y[triples]), via[triples]
-            tried = backend.constraints.allows(middle, ends[0]) | backend.constraints.allows(middle, ends[1])
-            has_via[triples] = tried & (
-                backend.statistics(*ends, middle[:, None]) <= best[pair_of[triples]] + backend.tie
-            )
+            best[chosen] = backend.critical if every else backend.best_single(*pairs.take(chosen, axis=0).T)
+            is_tried = level_of == 1
+            if not knowledge.is_empty:
+                is_tried &= knowledge.allows(via, x) | knowledge.allows(via, y)
+            (tried,) = is_tried.nonzero()
+            with_via = backend.statistics(x[tried], y[tried], via[tried].reshape(-1, 1))
+            has_via[tried] = with_via <= best[pair_of[tried]] + backend.tie
         else:
-            found = backend.best_sets(*search.frozen[level], level, slots[pairs], every)
-            best[pairs] = found.statistic
-            has_via[triples] = _has_member(backend, found, pairs, pair_of[triples], via[triples])
+            found = backend.best_sets(search.frozen[level][1], level, pairs.take(chosen, axis=0), every)
+            best[chosen] = found.statistic
+            members.add(chosen, found)
+    if len(deep := (level_of > 1).nonzero()[0]):
+        has_via[deep] = members.include(pair_of[deep], via[deep])
     return SepsetEvidence(best[pair_of], has_via)
 
 
@@ -95,19 +110,17 @@ def evidence_among_neighbours(
     backend: Backend, graph: Neighbours, x: Array, y: Array, via: Array, max_size: int
 ) -> SepsetEvidence:
     """For pairs that knowledge excluded: the best of the smallest separators among their final neighbours."""
-    low, high, pair_of = _distinct_pairs(backend, x, y)
-    best, has_via, candidates = backend.statistics(low, high), np.zeros(len(x), bool), graph.candidates()
+    (pairs, pair_of), candidates, members = _distinct_pairs(backend, x, y), graph.candidates(), _Members(backend)
+    best, most = backend.statistics(*pairs.T), graph.degrees[pairs].max(axis=1, initial=0)
     for level in itertools.count(1):
-        best[best > backend.critical] = fisher.NO_EVIDENCE
-        enough = np.maximum(graph.degrees[low], graph.degrees[high]) >= level
-        pairs = np.flatnonzero((best == fisher.NO_EVIDENCE) & enough)
-        if level > max_size or not len(pairs):
+        best[best > backend.critical] = NO_EVIDENCE
+        chosen = np.flatnonzero((best == NO_EVIDENCE) & (most >= level))
+        if level > max_size or not len(chosen):
             break
-        asked = Neighbours.from_edges(graph.n_nodes, np.column_stack([low[pairs], high[pairs]]))
-        slots = asked.find(low[pairs], high[pairs])
-        separated = backend.separable(asked, candidates, level).separated[slots]
-        if separated.any():
-            found = backend.best_sets(asked, candidates, level, slots[separated])
-            best[pairs[separated]] = found.statistic
-            has_via |= _has_member(backend, found, pairs[separated], pair_of, via)
-    return SepsetEvidence(best[pair_of], has_via)
+        asked = Neighbours.from_edges(graph.n_nodes, pairs[chosen])
+        chosen = chosen[backend.separable(asked, candidates, level).separated[asked.edge_slots()]]
+        if len(chosen):
+            found = backend.best_sets(candidates, level, pairs[chosen])
+            best[chosen] = found.statistic
+            members.add(chosen, found)
+    return SepsetEvidence(best[pair_of], members.include(pair_of, via))

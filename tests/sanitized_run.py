@@ -3,7 +3,7 @@
 import sys
 
 import pc_gpu
-from pc_gpu.backends.cuda import device, runtime
+from pc_gpu.backends.cuda import runtime
 from tests.conftest import restless_gpu
 from tests.emulation.fake_cupy import SANITIZERS, TINY, emulated_gpu
 from tests.problems import factor_data
@@ -14,7 +14,6 @@ if __name__ == "__main__":
     if not emulated:
         # Without the pool each array is an allocation of its own, whose bounds the sanitizer knows.
         gpu.xp.cuda.set_allocator(None)
-    runtime.PACKED_BYTES = device.PACKED_BYTES = 0
     runtime.open_gpu = lambda number: gpu
     for data in factor_data(15 if emulated else 45, 800, seed=0, factors=3), factor_data(177, 12, seed=1):
         assert (pc_gpu.pc(data, backend="cuda").adjacency != pc_gpu.pc(data, backend="cpu").adjacency).nnz == 0

@@ -15,7 +15,7 @@ import pytest
 
 import pc_gpu
 from pc_gpu import forecast, learning, progress
-from pc_gpu.backends.cuda import device
+from pc_gpu.backends.cuda import search
 from pc_gpu.backends.gaussian import GaussianBackend
 from tests.problems import factor_data
 from tests.test_exactness import assert_same
@@ -110,7 +110,7 @@ def interrupt_at(pulse, monkeypatch):
 @pytest.mark.parametrize("tile", [None, 10])
 def test_a_run_interrupted_again_and_again_ends_the_same(backend, tile, tmp_path, monkeypatch):
     expected, path, rng = pc_gpu.pc(DATA, backend="cpu"), tmp_path / "run", np.random.default_rng(0)
-    monkeypatch.setattr(device, "REPORT_SECONDS", 0)
+    monkeypatch.setattr(search, "REPORT_SECONDS", 0)
     if tile:
         force_tiles(monkeypatch, tile)
     for attempt in itertools.count():

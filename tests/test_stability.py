@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from scipy import sparse
 
 import pc_gpu
-from pc_gpu import learning, progress
+from pc_gpu import arrays, learning, progress
 from pc_gpu.analyses import frequencies, halves, resampling
 from pc_gpu.analyses.bic import bic
 from pc_gpu.backends.cpu import device
@@ -142,10 +142,10 @@ def test_a_time_limit_stops_endless_resamples():
 
 @pytest.mark.gpu
 def test_the_data_goes_to_the_card_once(cupy, monkeypatch):
-    data, uploads, asarray = factor_data(900, 60, seed=0), [], cupy.asarray
-    monkeypatch.setattr(cupy, "asarray", lambda array: uploads.append((type(array), np.shape(array))) or asarray(array))
+    data, shapes, upload = factor_data(900, 60, seed=0), [], arrays.upload
+    monkeypatch.setattr(arrays, "upload", lambda array, xp: shapes.append(sorted(array.shape)) or upload(array, xp))
     pc_gpu.stability(data, n_resamples=5, backend="cuda")
-    assert [shape for kind, shape in uploads if kind is np.ndarray and shape in ((60, 900), (30, 900))] == [(60, 900)]
+    assert [shape for shape in shapes if shape in ([60, 900], [30, 900])] == [[60, 900]]
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pc_gpu import fisher
 from pc_gpu.arrays import Array
+from pc_gpu.config import NO_EVIDENCE
 from pc_gpu.constraints import Constraints
 from pc_gpu.graph.neighbours import Candidates, Neighbours
 from pc_gpu.memory import Budget
@@ -29,7 +29,7 @@ class BestSets(NamedTuple):
     statistic: Array  # per pair
     pair: Array  # with `member`: every node of every set that ties for a pair's least statistic
     member: Array
-    end: Array  # whose candidate the member was: 0 for the owner of the pair's slot, 1 for the other end
+    end: Array  # whose candidate the member was: 0 for the pair's lower end, 1 for the other
 
 
 class Tally(NamedTuple):
@@ -78,10 +78,8 @@ class Backend(ABC):
         """The least statistic at level 1, for pairs that level 1 removed."""
 
     @abstractmethod
-    def best_sets(
-        self, graph: Neighbours, candidates: Candidates, level: int, slots: Array, every: bool = False
-    ) -> BestSets:
-        """The best sets for edges that `level` separates, each given by one slot. With `every`, all that separate."""
+    def best_sets(self, candidates: Candidates, level: int, pairs: Array, every: bool = False) -> BestSets:
+        """The best sets for pairs that `level` separates, or `every` one that does. Sorted rows, lower end first."""
 
     @abstractmethod
     def tally_subsets(self, pools: Array, jobs: Array, max_size: int) -> Tally:
@@ -100,6 +98,6 @@ class Backend(ABC):
             row[allowed] = self.statistics(np.full_like(allowed, end), allowed) > self.critical
             row[required[required[:, 1] == end, 0]] = True
         tried = np.flatnonzero(is_candidate.any(axis=0))
-        statistics = np.full(self.n_variables, fisher.NO_EVIDENCE)
+        statistics = np.full(self.n_variables, NO_EVIDENCE)
         statistics[tried] = self.statistics(np.full_like(tried, x), np.full_like(tried, y), tried[:, None])
-        return np.where(is_candidate, statistics, fisher.NO_EVIDENCE)
+        return np.where(is_candidate, statistics, NO_EVIDENCE)

@@ -19,7 +19,6 @@ class Site:
 
     def __init__(self, device: Device, source: Any) -> None:
         self.device = device
-        self.notes: dict[str, Any] = {}  # for what one job works out and the next can use
         self._source = source
 
     @cached_property

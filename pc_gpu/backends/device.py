@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from pc_gpu.arrays import Array, DeviceArray, expand_runs, offsets_of
+from pc_gpu.backends.base import Tally
 from pc_gpu.constraints import Permissions
 from pc_gpu.correlations import Correlations
 from pc_gpu.machine import free_memory
@@ -46,16 +47,17 @@ class Marginal(NamedTuple):
 
 
 class Findings(NamedTuple):
-    """The tests that a search ran. When it collects, also the places at which it noted a hit, and their least |r|."""
+    """The tests that a search ran. When it collects, also the members of the sets that ended within an edge's limit."""
 
     tests: int
-    places: Array = np.empty(0, np.int64)
-    values: Array = np.empty(0)
+    slots: Array = np.empty(0, np.int64)
+    members: Array = np.empty(0, np.int64)
+    values: Array = np.empty(0)  # the least |r| of the slot's sets that have this member
 
     @classmethod
     def joined(cls, parts: list["Findings"]) -> "Findings":
-        tests, places, values = zip(cls(0), *parts, strict=True)
-        return cls(sum(tests), np.concatenate(places), np.concatenate(values))
+        tests, *columns = zip(cls(0), *parts, strict=True)
+        return cls(sum(tests), *map(np.concatenate, columns))
 
 
 class SetSearch(NamedTuple):
@@ -103,16 +105,12 @@ class SetSearch(NamedTuple):
         )
 
     def merge(self, slots: Array, limits: Array, undefined: Array, found: Findings) -> Findings:
-        """Take in the answers of `part(slots)`, and give its findings their places in this search."""
+        """Take in the answers of `part(slots)`, and give its findings their slots in this search."""
         edges = np.minimum(slots, self.mirror[slots])
         np.minimum.at(self.limits, edges, limits[: len(slots)])
         self.undefined[edges[undefined[: len(slots)]]] = True
         self.pending[slots] = False
-        if not self.collect:
-            return found
-        starts = offsets_of(self.offsets[slots + 1] - self.offsets[slots])
-        which = starts.searchsorted(found.places, side="right") - 1
-        return found._replace(places=found.places - starts[which] + self.offsets[slots[which]])
+        return found._replace(slots=slots[found.slots])
 
 
 class Searcher(Protocol):
@@ -125,7 +123,7 @@ class Searcher(Protocol):
         """Level 0: for each node, how many regulators stay adjacent."""
 
     def first_order_edges(self, marginal: Marginal) -> tuple[Array, int]:
-        """Level 1: the surviving pairs, as int32 rows in any order, and the number of tests."""
+        """Level 1: the surviving pairs, as int32 rows, best sorted, and the number of tests."""
 
     def best_single(self, marginal: Marginal, x: Array, y: Array, limit: float) -> Array:
         """The least |r(x, y | k)| over level 1's candidates k of either end; infinity if none is within `limit`."""
@@ -136,14 +134,12 @@ class Searcher(Protocol):
         Whenever the progress is updated, no slot that has stopped pending has an answer outstanding.
         """
 
-    def tally_subsets(self, correlations: Correlations, pools: Array, tasks: Array, taus: Array) -> tuple[Array, Array]:
+    def tally_subsets(self, correlations: Correlations, pools: Array, tasks: Array, sizes: Array) -> Tally:
         """For each task (x, y, via, n_fixed, mask): test the subsets of via + pools[x], and of via + pools[y].
 
         Of each pool's first n_fixed members, a subset has exactly those in `mask`. Sets of size s separate within
-        taus[s], and none is larger than that list allows. Pools are padded with -1, and via may be -1.
-
-        Returns the r nearest zero, indexed [task, whether the set has via, size] and NaN where no test is defined;
-        and the number of separating sets, indexed [task, whether the set has via].
+        sizes[0, s], their statistic is sizes[1, s] atanh |r|, and none is larger than that table allows. Pools are
+        padded with -1, and via may be -1.
         """
 
     def partial_correlations(self, correlations: Correlations, x: Array, y: Array, sets: Array) -> Array:
@@ -153,7 +149,6 @@ class Searcher(Protocol):
 class Device(Searcher, Protocol):
     xp: Any  # NumPy or CuPy
     memory: Budget  # where its arrays live
-    needs_matrix: bool  # whether `search_sets` and `tally_subsets` form the whole matrix of the rows that they get
 
     def activated(self) -> AbstractContextManager[Any]:
         """The calling thread must be inside this to use the device."""
@@ -176,6 +171,9 @@ class Device(Searcher, Protocol):
 
     def gram(self, rows: DeviceArray) -> DeviceArray:
         """rows @ rows.T, in steps short enough for Ctrl-C."""
+
+    def count_above(self, matrix: DeviceArray, threshold: float) -> Array:
+        """For each row of a correlation matrix, the entries off the diagonal whose size is above the threshold."""
 
     def has_single(self, marginal: Marginal, x: Array, y: Array) -> Array:
         """Whether level 1 separates these pairs."""

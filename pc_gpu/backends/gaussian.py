@@ -12,16 +12,16 @@ from pc_gpu.arrays import Array, expand_runs, offsets_of, to_host
 from pc_gpu.backends.base import Backend, BestSets, MarginalLevel, Tally, Verdicts
 from pc_gpu.backends.cpu.device import CpuDevice
 from pc_gpu.backends.device import Findings, Marginal, Resources, Searcher, SetSearch
+from pc_gpu.backends.slots import fresh_work, nodes_with_sets, read_verdicts
 from pc_gpu.backends.splitting import subset_count, subset_counts
-from pc_gpu.config import BOUND_SLACK, CORRELATION_TIE, EVIDENCE_SET_SIZE, MAX_TRIPLES
+from pc_gpu.config import BOUND_SLACK, CORRELATION_TIE, EVIDENCE_SET_SIZE, MAX_BOUNDED_DEGREE, MAX_TRIPLES, NO_EVIDENCE
 from pc_gpu.constraints import Constraints
 from pc_gpu.correlations import Correlations
 from pc_gpu.graph.neighbours import Candidates, Neighbours
 from pc_gpu.progress import Work
 
-# Floors cost about degree^3 per node. They pay from this many prefixes on, and up to this degree.
+# Floors pay from this many prefixes on.
 MIN_BOUNDED_PREFIXES = 64
-MAX_BOUNDED_DEGREE = 512
 ENTRIES_PER_BLOCK = 1 << 22
 # Subsets of more candidates than this are split into tasks, which are sent a batch at a time.
 CANDIDATES_PER_TASK = 12
@@ -80,7 +80,7 @@ class GaussianBackend(Backend):
         return np.concatenate([edges, self.constraints.required]), tests
 
     def best_single(self, x: Array, y: Array) -> Array:
-        ends = x.astype(np.int32), y.astype(np.int32)
+        ends = np.ascontiguousarray(x, np.int32), np.ascontiguousarray(y, np.int32)
         best = self._device.best_single(self._marginal, *ends, self._threshold(1) + BOUND_SLACK)
         best = fisher.statistic(best, self._n_samples, 1)
         return np.minimum(best, self._best_required_parent(x, y)) if len(self.constraints.required) else best
@@ -98,27 +98,19 @@ class GaussianBackend(Backend):
         members = candidates.indices[candidates.indptr[owners[side]] + place]
         return self.statistics(owners[side], others[side], members[:, None]), lengths
 
-    def _fresh_work(self, graph: Neighbours, candidates: Candidates, level: int, limits: Array) -> Work:
-        """A checkpoint copies these in order while threads write them, so `pending` must come first."""
-        has_sets = candidates.degrees >= level + (candidates.indices is graph.indices)
-        pending = has_sets.repeat(graph.degrees)
-        return {"pending": pending, "limits": limits, "undefined": np.zeros(len(limits), bool)}
-
     def _search(
-        self,
-        graph: Neighbours,
-        candidates: Candidates,
-        level: int,
-        work: Work,
-        offsets: Array,
-        tie: float,
+        self, graph: Neighbours, candidates: Candidates, level: int, has_sets: Array, work: Work, tie: float = 0
     ) -> Findings:
-        degrees = candidates.degrees
+        """With a `tie`, it collects."""
+        (nodes,), degrees = has_sets.nonzero(), candidates.degrees
+        if not len(nodes):
+            return Findings(0)
         bounded = np.zeros(len(degrees), bool)
-        if subset_count(int(degrees.max()) - 1, level - 1) >= MIN_BOUNDED_PREFIXES:
-            prefixes = subset_counts(np.maximum(degrees - 1, 0), level - 1)
-            bounded = prefixes >= np.maximum(degrees * degrees / 4, MIN_BOUNDED_PREFIXES)
-            bounded &= degrees <= min(MAX_BOUNDED_DEGREE, self._n_samples - 2)
+        if level > 2 and subset_count(int(degrees.max()) - 1, level - 1) >= MIN_BOUNDED_PREFIXES:
+            sizes = np.arange(degrees.max() + 1)
+            pays = subset_counts(np.maximum(sizes - 1, 0), level - 1) >= np.maximum(sizes**2 / 4, MIN_BOUNDED_PREFIXES)
+            pays[min(MAX_BOUNDED_DEGREE, self._n_samples - 2) + 1 :] = False
+            bounded = pays[degrees] & has_sets
         search = SetSearch(
             *graph.lists,
             *candidates,
@@ -128,55 +120,47 @@ class GaussianBackend(Backend):
             pending=work["pending"],
             limits=work["limits"],
             undefined=work["undefined"],
-            collect=len(offsets) > 1,
-            tie=tie,
-            offsets=offsets,
+            collect=tie > 0,
+            tie=float(tie),
+            offsets=offsets_of(degrees.repeat(graph.degrees)) if tie else np.zeros(1, np.int64),
         )
-        (nodes,) = ((degrees >= level + (candidates.indices is graph.indices)) & (graph.degrees > 0)).nonzero()
-        return self._device.search_sets(self.correlations, search, nodes) if len(nodes) else Findings(0)
+        return self._device.search_sets(self.correlations, search, nodes)
 
     def separable(self, graph: Neighbours, candidates: Candidates, level: int) -> Verdicts:
-        testable = self.constraints.testable(graph)
         if level == 1:
+            testable = self.constraints.testable(graph)
             x, y, separated = graph.owners[testable], graph.indices[testable], testable.copy()
             statistics, lengths = self._test_each_candidate(candidates, np.append(x, y), np.append(y, x))
             separated[testable] = _least_per_pair(statistics, lengths) <= self.critical
             return Verdicts(separated | separated[graph.mirror], len(statistics), False)
-        limits = np.where(testable, self._threshold(level), -1.0)
-        with self._device.resources.progress.resume(**self._fresh_work(graph, candidates, level, limits)) as work:
-            tests = self._search(graph, candidates, level, work, np.zeros(1, np.int64), 0.0).tests
-        separated = testable & (work["limits"] < 0)
-        # Which tests a removed edge met depends on the order of the search; an edge that stays met them all.
-        undefined = bool((work["undefined"] & ~separated).any())
-        return Verdicts(separated | separated[graph.mirror], tests, undefined)
+        has_sets, required = nodes_with_sets(graph, candidates, level), self.constraints.required_slots(graph)
+        fresh = fresh_work(graph, has_sets, self._threshold(level))
+        if len(required):
+            required = np.append(required, graph.mirror[required])
+            fresh["limits"][required] = -1
+        with self._device.resources.progress.resume(**fresh) as work:
+            tests = self._search(graph, candidates, level, has_sets, work).tests
+        separated, undefined = read_verdicts(graph, work)
+        separated[required] = False
+        return Verdicts(separated, tests, undefined)
 
-    def best_sets(
-        self, graph: Neighbours, candidates: Candidates, level: int, slots: Array, every: bool = False
-    ) -> BestSets:
-        x, y = graph.indices[graph.mirror[slots]], graph.indices[slots]
+    def best_sets(self, candidates: Candidates, level: int, pairs: Array, every: bool = False) -> BestSets:
         # A graph of just these pairs, so that neither the work nor the transfers grow with the level's.
-        asked = Neighbours.from_edges(graph.n_nodes, np.array([x, y]).T)
-        first, side = asked.find(x, y), np.empty(2 * len(slots), np.int64)
-        side[np.concatenate([first, asked.mirror[first]])] = np.arange(len(side))
-        offsets = offsets_of(candidates.degrees[asked.owners])
+        asked, best = Neighbours.from_edges(self.n_variables, pairs), np.full(len(pairs), NO_EVIDENCE)
         if level == 1:
-            values, tie = self._test_each_candidate(candidates, asked.owners, asked.indices)[0], self.tie
-            places = np.arange(len(values))
+            values, lengths = self._test_each_candidate(candidates, asked.owners, asked.indices)
+            (slots, place), tie = expand_runs(lengths), self.tie
+            members = candidates.indices[candidates.indptr[asked.owners[slots]] + place]
         else:
-            limits, tie = (
-                np.full(len(side), self._threshold(level) + (0 if every else BOUND_SLACK)),
-                1.0 if every else CORRELATION_TIE,
-            )
-            _, places, values = self._search(
-                asked, candidates, level, self._fresh_work(asked, candidates, level, limits), offsets, tie
-            )
-        slot, best = offsets.searchsorted(places, side="right") - 1, np.full(len(slots), fisher.NO_EVIDENCE)
-        end, pair = np.divmod(side[slot], len(slots))
+            has_sets, tie = nodes_with_sets(asked, candidates, level), 1.0 if every else CORRELATION_TIE
+            work = fresh_work(asked, has_sets, self._threshold(level) + (0 if every else BOUND_SLACK))
+            _, slots, members, values = self._search(asked, candidates, level, has_sets, work, tie)
+        back = asked.mirror[slots]
+        pair = (np.arange(len(asked.mirror)) < asked.mirror).cumsum()[np.minimum(slots, back)] - 1
         np.minimum.at(best, pair, values)
         inside = values <= (self.critical if every and level == 1 else best[pair] + tie)
-        members = candidates.indices[(candidates.indptr[asked.owners[slot]] + places - offsets[slot])[inside]]
         statistic = best if level == 1 else fisher.statistic(best, self._n_samples, level)
-        return BestSets(statistic, pair[inside], members, end[inside])
+        return BestSets(statistic, pair[inside], members[inside], (slots > back)[inside])
 
     def met_undefined_early(self, graph: Neighbours) -> bool:
         """Without duplicates, only an indefinite matrix can cause that. The edges' final neighbours are tried."""
@@ -184,7 +168,7 @@ class GaussianBackend(Backend):
             return False
         statistics, lengths = self._test_each_candidate(graph.candidates(), graph.owners, graph.indices)
         # Each edge also met its own far end as a candidate.
-        return bool((statistics == fisher.NO_EVIDENCE).sum() > len(lengths))
+        return bool((statistics == NO_EVIDENCE).sum() > len(lengths))
 
     def statistics(self, x: Array, y: Array, sets: Array | None = None) -> Array:
         sets = np.empty((len(x), 0)) if sets is None else sets
@@ -193,24 +177,26 @@ class GaussianBackend(Backend):
         return fisher.statistic(fisher.possible(r), self._n_samples, sets.shape[1])
 
     def tally_subsets(self, pools: Array, jobs: Array, max_size: int) -> Tally:
-        taus = np.array([self._threshold(size) for size in range(max_size + 1)])
-        n_fixed = np.zeros(len(jobs), np.int64)
+        taus = [self._threshold(size) for size in range(max_size + 1)]
+        sizes = np.array([taus, fisher.weight(self._n_samples, np.arange(max_size + 1))])
+        tasks = np.zeros((len(jobs), 5), np.int32)
+        tasks[:, :3] = jobs
         if max_size > EVIDENCE_SET_SIZE:
-            n_fixed = np.maximum((pools >= 0).sum(axis=1)[jobs[:, :2]].max(axis=1) - CANDIDATES_PER_TASK, 0)
-        starts, shape = offsets_of(1 << n_fixed), (len(jobs), 2)
-        tally = Tally(np.full(shape, fisher.NO_EVIDENCE), np.full(shape, np.nan), np.zeros(shape, np.int64))
+            tasks[:, 3] = np.maximum((pools >= 0).sum(axis=1)[jobs[:, :2]].max(axis=1) - CANDIDATES_PER_TASK, 0)
+        elif len(jobs) <= TASKS_PER_BATCH:
+            return self._device.tally_subsets(self.correlations, pools, tasks, sizes)
+        starts, shape = offsets_of(1 << tasks[:, 3].astype(np.int64)), (len(jobs), 2)
+        tally = Tally(np.full(shape, NO_EVIDENCE), np.full(shape, np.nan), np.zeros(shape, np.int64))
         for first in range(0, starts[-1], TASKS_PER_BATCH):
             numbers = np.arange(first, min(first + TASKS_PER_BATCH, starts[-1]))
-            job = np.searchsorted(starts, numbers, side="right") - 1 if n_fixed.any() else numbers
-            tasks = np.column_stack([jobs[job], n_fixed[job], numbers - starts[job]]).astype(np.int32)
-            r, separating = self._device.tally_subsets(self.correlations, pools, tasks, taus)
-            statistics = fisher.statistic(r, self._n_samples, np.arange(max_size + 1))
-            weakest = statistics.argmin(axis=2).ravel() + np.arange(0, r.size, max_size + 1)
-            places, least = np.add.outer(2 * job, [0, 1]).ravel(), statistics.ravel()[weakest]
+            job = np.searchsorted(starts, numbers, side="right") - 1
+            some, places = tasks.take(job, axis=0), np.add.outer(2 * job, [0, 1]).ravel()
+            some[:, 4] = numbers - starts[job]
+            least, r, separating = map(np.ravel, self._device.tally_subsets(self.correlations, pools, some, sizes))
             np.minimum.at(tally.statistic.ravel(), places, least)
-            np.add.at(tally.separating.ravel(), places, separating.ravel())
+            np.add.at(tally.separating.ravel(), places, separating)
             is_best = least == tally.statistic.ravel()[places]
-            tally.correlation.ravel()[places[is_best]] = r.ravel()[weakest[is_best]]
+            tally.correlation.ravel()[places[is_best]] = r[is_best]
         return tally
 
     def detach(self, correlations: Correlations) -> None:
@@ -240,6 +226,6 @@ def detached_backend(
 
 def _least_per_pair(values: Array, lengths: Array) -> Array:
     """`values` has a run for the first end of each pair, and then one for each second end. Runs may be empty."""
-    least, filled = np.full(len(lengths), fisher.NO_EVIDENCE), lengths > 0
+    least, filled = np.full(len(lengths), NO_EVIDENCE), lengths > 0
     least[filled] = np.minimum.reduceat(values, offsets_of(lengths)[:-1][filled])
     return least.reshape(2, -1).min(axis=0)

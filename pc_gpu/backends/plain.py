@@ -11,7 +11,7 @@ from pc_gpu import fisher
 from pc_gpu.arrays import Array
 from pc_gpu.backends.base import Backend, BestSets, MarginalLevel, Tally, Verdicts
 from pc_gpu.backends.device import Resources
-from pc_gpu.config import CORRELATION_TIE
+from pc_gpu.config import CORRELATION_TIE, NO_EVIDENCE
 from pc_gpu.constraints import Constraints
 from pc_gpu.graph.neighbours import Candidates, Neighbours
 
@@ -39,13 +39,13 @@ class PlainBackend(Backend):
         answer = self._p_value(x, y, given)
         if not isinstance(answer, (int, float, np.integer, np.floating)) or answer < 0 or answer > 1:
             raise ValueError(f"the test of ({x}, {y} | {given}) returned {answer!r}, not a p-value from 0 to 1")
-        return fisher.NO_EVIDENCE if np.isnan(answer) else fisher.critical_value(float(answer))
+        return NO_EVIDENCE if np.isnan(answer) else fisher.critical_value(float(answer))
 
     def _statistics_at(
-        self, graph: Neighbours, candidates: Candidates, level: int, slot: int
+        self, candidates: Candidates, level: int, x: int, y: int
     ) -> Iterator[tuple[float, int, tuple[int, ...]]]:
         """The statistic, the end and the members of each set."""
-        x, y, known = graph.owners[slot], graph.indices[slot], {}
+        known = {}
         for end, node in enumerate((x, y)):
             pool = candidates.indices[candidates.indptr[node] : candidates.indptr[node + 1]].tolist()
             for given in combinations([k for k in pool if k not in (x, y)], level):
@@ -75,10 +75,10 @@ class PlainBackend(Backend):
         separated, tests, undefined = np.zeros(len(graph.indices), bool), 0, False
         for slot in np.flatnonzero(self.constraints.testable(graph)).tolist():
             met_undefined = False
-            for statistic, _, _ in self._statistics_at(graph, candidates, level, slot):
+            for statistic, _, _ in self._statistics_at(candidates, level, graph.owners[slot], graph.indices[slot]):
                 tests += 1
                 self._progress.update(slot / len(separated))
-                met_undefined |= statistic == fisher.NO_EVIDENCE
+                met_undefined |= statistic == NO_EVIDENCE
                 if statistic <= self.critical:
                     separated[[slot, graph.mirror[slot]]] = True
                     break
@@ -87,9 +87,7 @@ class PlainBackend(Backend):
         return Verdicts(separated, tests, undefined)
 
     def met_undefined_early(self, graph: Neighbours) -> bool:
-        return self._undefined_at_level_1 or bool(
-            (self._marginal[graph.owners, graph.indices] == fisher.NO_EVIDENCE).any()
-        )
+        return self._undefined_at_level_1 or bool((self._marginal[graph.owners, graph.indices] == NO_EVIDENCE).any())
 
     def statistics(self, x: Array, y: Array, sets: Array | None = None) -> Array:
         if sets is not None:
@@ -102,19 +100,17 @@ class PlainBackend(Backend):
     def best_single(self, x: Array, y: Array) -> Array:
         return np.array([self.single_statistics(*pair).min() for pair in zip(x, y, strict=True)])
 
-    def best_sets(
-        self, graph: Neighbours, candidates: Candidates, level: int, slots: Array, every: bool = False
-    ) -> BestSets:
-        best, found = np.empty(len(slots)), []
-        for pair, slot in enumerate(slots):
-            tested = list(self._statistics_at(graph, candidates, level, slot))
+    def best_sets(self, candidates: Candidates, level: int, pairs: Array, every: bool = False) -> BestSets:
+        best, found = np.empty(len(pairs)), []
+        for pair, (x, y) in enumerate(pairs.tolist()):
+            tested = list(self._statistics_at(candidates, level, x, y))
             best[pair] = min(tested)[0]
             limit = self.critical if every else best[pair] + self.tie
             found += [(pair, k, end) for statistic, end, given in tested if statistic <= limit for k in given]
         return BestSets(best, *np.array(found, np.int64).reshape(-1, 3).T)
 
     def tally_subsets(self, pools: Array, jobs: Array, max_size: int) -> Tally:
-        least, separating = np.full((len(jobs), 2), fisher.NO_EVIDENCE), np.zeros((len(jobs), 2), np.int64)
+        least, separating = np.full((len(jobs), 2), NO_EVIDENCE), np.zeros((len(jobs), 2), np.int64)
         for job, (x, y, via) in enumerate(jobs.tolist()):
             candidates = [sorted({via, *pools[end].tolist()} - {x, y, -1}) for end in (x, y)]
             sets = Counter(s for pool in candidates for size in range(max_size + 1) for s in combinations(pool, size))

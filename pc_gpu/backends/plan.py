@@ -27,20 +27,19 @@ class Plan(NamedTuple):
 def plan_memory(dataset: Dataset, n_regulators: int, device: Device, besides: float = 0) -> Plan:
     """`besides` is what the device holds already."""
     n, p, memory = dataset.n_samples, dataset.n_variables, device.memory
+    on_gpu = device.name != "cpu"
     rows, matrix = 8 * p * round_up(n, ROW_MULTIPLE), 8 * p * p
     # What is needed only until the correlations stand: a second form of the input, and blocks of it.
-    passing = (
-        6 * 8 * min(ENTRIES_PER_STEP, dataset.values.shape[0] * p) * (dataset.is_covariance or device.needs_matrix)
-    )
+    passing = 6 * 8 * min(ENTRIES_PER_STEP, dataset.values.shape[0] * p) * (dataset.is_covariance or on_gpu)
     passing += design_bytes(dataset)
     if dataset.is_sparse:
-        passing += 0 if device.needs_matrix else BYTES_PER_SPARSE_ENTRY * dataset.values.nnz
-    elif device.needs_matrix:
+        passing += 0 if on_gpu else BYTES_PER_SPARSE_ENTRY * dataset.values.nnz
+    elif on_gpu:
         passing += 8 * dataset.values.size
     memory.held = besides + device.working_bytes(p)
     if dataset.is_covariance or p <= MATRIX_TO_DATA * n:
         source = matrix + 16 * p * min(n, sparse_block_height(p)) if dataset.is_sparse else rows
-        tables = 0 if device.needs_matrix else device.table_bytes(p, n_regulators)
+        tables = 0 if on_gpu else device.table_bytes(p, n_regulators)
         peak = matrix + max(passing + source * (not dataset.is_covariance), tables)
         # Rows save nothing where they are larger than the matrix.
         has_choice = not dataset.is_covariance and p > n

@@ -8,9 +8,8 @@ import numpy as np
 from pc_gpu.arrays import Array
 from pc_gpu.backends.crew import Crew, Site
 from pc_gpu.backends.device import Device, Findings, Marginal, Rules, SetSearch
-from pc_gpu.backends.plan import plan_tile
 from pc_gpu.backends.splitting import SHARES_EACH, Tasks, bundle, edge_costs, split_nodes
-from pc_gpu.backends.tiles import Tiles, search_locally, tally_locally
+from pc_gpu.backends.tiles import Tiles
 from pc_gpu.correlations import Correlations
 
 # In operations. Sending a smaller share costs more than doing it; a larger one would hold back checkpoints.
@@ -24,7 +23,7 @@ class Spread:
         self.name, self.resources = device.name, device.resources
         self._device, self._tile, self._local, self._deep = device, tile, local, deep
         self._thinned: tuple[Marginal, Array, int] | None = None
-        self.partial_correlations = device.partial_correlations
+        self.partial_correlations, self.tally_subsets = device.partial_correlations, device.tally_subsets
 
     def marginal_degrees(self, marginal: Marginal) -> Array:
         if self._tile is None:
@@ -60,7 +59,7 @@ class Spread:
         n_edges = np.diff(search.indptr)[nodes]
         each_edge = edge_costs(np.diff(search.candidate_indptr)[nodes], search.level)
         if self._deep is None or n_edges @ each_edge < 2 * LEAST_SHARE:
-            return _search(self._device, correlations, search, nodes, self._tile)
+            return self._device.search_sets(correlations, search, nodes)
         share = min(max(n_edges @ each_edge / (self._deep.size * SHARES_EACH), LEAST_SHARE), MOST_SHARE)
         tasks, costs = split_nodes(nodes, n_edges, each_edge, share)
         runs = bundle(costs, share)
@@ -70,11 +69,6 @@ class Spread:
         with closing(self._deep.map(_search_part, jobs, len(runs))) as answers:
             return Findings.joined([search.merge(slots, *answer) for slots, answer in answers])
 
-    def tally_subsets(self, correlations: Correlations, pools: Array, tasks: Array, taus: Array) -> tuple[Array, Array]:
-        if self._tile is None or not self._device.needs_matrix:
-            return self._device.tally_subsets(correlations, pools, tasks, taus)
-        return tally_locally(self._device, correlations, pools, tasks, taus, self._tile)
-
 
 def _thin_rows(site: Site, rules: Rules, rows: slice) -> tuple[Array, int]:
     others = np.ones(site.data.n_variables, bool)
@@ -83,19 +77,9 @@ def _thin_rows(site: Site, rules: Rules, rows: slice) -> tuple[Array, int]:
     return site.device.first_order_edges(Marginal(site.data, permissions, *rules[1:]))
 
 
-def _search(device: Device, correlations: Correlations, search: SetSearch, nodes: Array, tile: int | None) -> Findings:
-    if tile is None or not device.needs_matrix:
-        return device.search_sets(correlations, search, nodes)
-    return search_locally(device, correlations, search, tile)
-
-
 def _search_part(site: Site, part: SetSearch) -> tuple[Array, Array, Findings]:
-    device, correlations, p = site.device, site.data, site.data.n_variables
-    if "tile" not in site.notes:
-        forms_matrix = device.needs_matrix and not correlations.is_matrix
-        site.notes["tile"] = plan_tile(p, p, correlations.table.nbytes, device) if forms_matrix else None
     # A worker gets read-only arrays, for which Numba would compile its kernels again.
     fields: list[Any] = [np.array(field) if isinstance(field, np.ndarray) else field for field in part]
     part = SetSearch(*fields)
-    found = _search(device, correlations, part, np.flatnonzero(np.diff(part.indptr)), site.notes["tile"])
+    found = site.device.search_sets(site.data, part, np.flatnonzero(np.diff(part.indptr)))
     return part.limits, part.undefined, found

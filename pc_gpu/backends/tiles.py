@@ -7,12 +7,7 @@ import numpy as np
 
 from pc_gpu.arrays import Array
 from pc_gpu.backends.crew import Crew, Site
-from pc_gpu.backends.device import Device, Findings, Marginal, Rules, SetSearch
-from pc_gpu.backends.splitting import bundle
-from pc_gpu.correlations import Correlations
-
-# Of a matrix for some neighbourhoods. Forming a larger one costs more than the launches that it saves.
-LOCAL_VARIABLES = 16_384
+from pc_gpu.backends.device import Device, Marginal, Rules
 
 
 class Tiles:
@@ -58,7 +53,7 @@ class Tiles:
                     kept = ~separated
                     if checked is not work["edges"]:  # another device has thinned them meanwhile
                         kept = np.isin(work["edges"] @ [self._p, 1], checked[kept] @ [self._p, 1], assume_unique=True)
-                    work.update(edges=work["edges"][kept], degrees=work["degrees"] + degrees)
+                    work.update(edges=work["edges"].compress(kept, axis=0), degrees=work["degrees"] + degrees)
                     finish(panels, number)
             return work["degrees"], work["edges"], int(work["tests"])
 
@@ -84,7 +79,7 @@ def _thin_square(
         permissions = permissions if is_wanted else permissions.without_pairs(side, side)
     edges, tests = site.device.first_order_edges(Marginal(site.data.select(nodes), permissions, *rules[1:]))
     site.device.release()
-    return nodes[edges], tests
+    return nodes.take(edges), tests
 
 
 def _open_panel(site: Site, rules: Rules, panel: range) -> tuple[Marginal, Array]:
@@ -98,7 +93,7 @@ def _open_panel(site: Site, rules: Rules, panel: range) -> tuple[Marginal, Array
 def _check_panel(site: Site, rules: Rules, panel: range, edges: Array) -> tuple[Array, Array]:
     marginal, number = _open_panel(site, rules, panel)
     degrees = site.device.marginal_degrees(marginal)[number]
-    separated = site.device.has_single(marginal, number[edges[:, 0]], number[edges[:, 1]])
+    separated = site.device.has_single(marginal, number.take(edges[:, 0]), number.take(edges[:, 1]))
     site.device.release()
     return degrees, separated
 
@@ -108,55 +103,3 @@ def _best_in_panel(site: Site, rules: Rules, limit: float, panel: range, x: Arra
     best = site.device.best_single(marginal, number[x], number[y], limit)
     site.device.release()
     return best
-
-
-def _renumber(n_nodes: int, *used: Array) -> tuple[Array, Array]:
-    """The nodes that occur, and each node's place among them. Padding of -1 stays so."""
-    occurs, number = np.zeros(n_nodes + 1, bool), np.full(n_nodes + 1, -1, np.int32)
-    for some in used:
-        occurs[some] = True
-    nodes = np.flatnonzero(occurs[:-1])
-    number[nodes] = np.arange(len(nodes))
-    return nodes, number
-
-
-def search_locally(device: Device, correlations: Correlations, search: SetSearch, tile: int) -> Findings:
-    """For a device that needs a matrix: form one for a few neighbourhoods at a time."""
-    slots, findings = search.open_among(np.flatnonzero(search.pending)), []
-    owners = search.owners(slots)
-    sizes = np.diff(search.candidate_indptr)[owners] + 1
-    # A run may begin inside a neighbourhood that the run before it was charged for.
-    room = max(min(tile, LOCAL_VARIABLES) - sizes.max(initial=0), 1)
-    for run in bundle(1 + sizes * (np.diff(owners, prepend=-1) > 0), room):
-        part = search.part(slots[run])
-        nodes, number = _renumber(correlations.n_variables, part.indices, part.candidates)
-        if len(nodes) > tile:
-            extra = device.table_bytes(len(nodes), len(nodes)) - device.table_bytes(tile, tile)
-            device.memory.require(extra, f"a neighbourhood of {len(nodes):,} variables", "Use a smaller alpha")
-        bounds = np.append(nodes, correlations.n_variables)
-        part = part._replace(
-            indptr=part.indptr[bounds],
-            indices=number[part.indices],
-            candidate_indptr=part.candidate_indptr[bounds],
-            candidates=number[part.candidates],
-            bounded=part.bounded[nodes],
-        )
-        found = device.search_sets(correlations.select(nodes), part, np.flatnonzero(np.diff(part.indptr)))
-        findings.append(search.merge(slots[run], part.limits, part.undefined, found))
-        device.resources.progress.update(run.stop / len(slots))
-    return Findings.joined(findings)
-
-
-def tally_locally(
-    device: Device, correlations: Correlations, pools: Array, tasks: Array, taus: Array, tile: int
-) -> tuple[Array, Array]:
-    """`tally_subsets`, in the same way."""
-    answers = []
-    for run in bundle(3 + (pools >= 0).sum(axis=1)[tasks[:, :2]].sum(axis=1), min(tile, LOCAL_VARIABLES)):
-        some = tasks[run].copy()
-        nodes, number = _renumber(len(pools), pools[some[:, :2]], some[:, :3])
-        some[:, :3] = number[some[:, :3]]
-        answers.append(device.tally_subsets(correlations.select(nodes), number[pools[nodes]], some, taus))
-        device.resources.progress.update(run.stop / len(tasks))
-    weakest, counts = map(np.concatenate, zip(*answers, strict=True))
-    return weakest, counts

@@ -110,7 +110,8 @@ def build_causal_graph(
     graph.node_map = {node: i for i, node in enumerate(graph.nodes)}
     graph.graph, graph.dpath = np.zeros((p, p), int), np.eye(p, dtype=int)
 
-    x, y = problem.reduction.restore(search.graph.to_sparse()).nonzero()
+    restored = problem.reduction.restore(search.graph)
+    x, y = restored.owners, restored.indices
     allowed = ~problem.constraints.excludes(x, y)
     ends = zip(problem.reduction.node[y[allowed]].tolist(), problem.reduction.node[x[allowed]].tolist(), strict=True)
     graph.graph[x[allowed], y[allowed]] = [ARROWHEAD if arrow in marked.heads else TAIL for arrow in ends]

@@ -7,7 +7,7 @@ import numpy as np
 
 from pc_gpu.arrays import Array
 from pc_gpu.graph.neighbours import Neighbours
-from pc_gpu.jit import helper, kernel
+from pc_gpu.jit import inline, kernel
 
 GROUPS_PER_CALL = 4096
 _WAITING = -1
@@ -54,7 +54,7 @@ def add_together(arrows: Arrows, slots: Array) -> None:
     add_groups(arrows, np.column_stack([slots, slots]), np.array([0, len(slots)]))
 
 
-@helper
+@inline
 def _reaches(arrows: Arrows, source: int, target: int, horizon: int) -> bool:
     """Follow arrows and proposals through nodes of a height up to `horizon`."""
     visited, stack = arrows.visited, arrows.stack
@@ -75,7 +75,7 @@ def _reaches(arrows: Arrows, source: int, target: int, horizon: int) -> bool:
     return False
 
 
-@helper
+@inline
 def _clashes(arrows: Arrows, slot: int, horizon: int) -> bool:
     if arrows.directed[slot] or arrows.directed[arrows.mirror[slot]] or arrows.barred[slot]:
         return not arrows.directed[slot]
@@ -83,7 +83,7 @@ def _clashes(arrows: Arrows, slot: int, horizon: int) -> bool:
     return _reaches(arrows, head, tail, max(horizon, arrows.height[tail]))
 
 
-@helper
+@inline
 def _insert(arrows: Arrows, slot: int) -> None:
     """Set an arrow that closes no cycle, and lift the descendants that it leaves too low."""
     if arrows.directed[slot]:

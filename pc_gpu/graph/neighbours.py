@@ -34,18 +34,21 @@ class Neighbours:
 
     @classmethod
     def from_edges(cls, n_nodes: int, edges: Array) -> "Neighbours":
-        """`edges` has each pair once, in any order."""
-        indptr = np.zeros(n_nodes + 1, np.int64)
+        """`edges` has each pair once. Any order will do, and sorted rows with the lower end first are quickest."""
+        edges, (indptr, cursor) = np.ascontiguousarray(edges, np.int32), np.zeros((2, n_nodes + 1), np.int64)
+        if not _count_ends(edges, indptr, cursor):
+            x, y = edges.T
+            keys = np.sort(np.minimum(x, y).astype(np.int64) << 32 | np.maximum(x, y))
+            edges = np.empty_like(edges)
+            edges[:, 0], edges[:, 1] = keys >> 32, keys & 0xFFFFFFFF
         indices, mirror = np.empty(2 * len(edges), np.int32), np.empty(2 * len(edges), np.int64)
-        edges, cursor = np.ascontiguousarray(edges, np.int32), np.empty(n_nodes, np.int64)
-        for step, count in enumerate((len(edges), 1, len(edges), len(indices), len(indices))):
-            for start in range(0, count, ITEMS_PER_CALL):
-                _build(step, start, min(start + ITEMS_PER_CALL, count), edges, indptr, indices, mirror, cursor)
+        for start in range(0, len(edges), ITEMS_PER_CALL):
+            _place_edges(edges[start : start + ITEMS_PER_CALL], cursor, indices, mirror)
         return cls(indptr, indices, mirror)
 
     @cached_property
     def owners(self) -> Array:
-        return np.repeat(np.arange(self.n_nodes, dtype=np.int32), self.degrees)
+        return np.arange(self.n_nodes, dtype=np.int32).repeat(self.degrees)
 
     def of(self, node: int) -> Array:
         return self.indices[self.indptr[node] : self.indptr[node + 1]]
@@ -61,17 +64,17 @@ class Neighbours:
     def find(self, x: Array, y: Array) -> Array:
         """The slots of x -> y, or -1."""
         slots = np.empty(len(x), np.int64)
-        _find_all(self.indptr, self.indices, np.array(x, np.int64), np.array(y, np.int64), slots)
+        _find_all(self.indptr, self.indices, np.array(x, np.int32), np.array(y, np.int32), slots)
         return slots
 
     def without(self, removed: Array) -> "Neighbours":
         """`removed` flags both slots of each edge to drop."""
-        (kept,) = (~removed).nonzero()
-        if len(kept) == len(removed):
+        n_left = (len(removed) - np.count_nonzero(removed)) // 2
+        if n_left == self.n_edges:
             return self
-        renumbered = np.empty(len(removed), np.int64)
-        renumbered[kept] = np.arange(len(kept))
-        return Neighbours(kept.searchsorted(self.indptr), self.indices[kept], renumbered[self.mirror[kept]])
+        edges = np.empty((n_left, 2), np.int32)
+        _list_kept(self.indptr, self.indices, removed, edges)
+        return self.from_edges(self.n_nodes, edges)
 
     def candidates(self, present: Array | None = None) -> Candidates:
         """The lists of all slots, or of those flagged."""
@@ -125,34 +128,38 @@ def _find_all(indptr: Array, indices: Array, x: Array, y: Array, slots: Array) -
 
 
 @kernel
-def _build(
-    step: int, start: int, stop: int, edges: Array, indptr: Array, indices: Array, mirror: Array, cursor: Array
-) -> None:
-    """The steps: degrees, offsets, unsorted lists (parked in `mirror`), their sorted transpose, and the mirror."""
-    if step == 0:
-        for i in range(start, stop):
-            indptr[edges[i, 0] + 1] += 1
-            indptr[edges[i, 1] + 1] += 1
-    elif step == 1:
-        for x in range(len(cursor)):
-            cursor[x] = indptr[x]
-            indptr[x + 1] += indptr[x]
-    elif step == 2:
-        for i in range(start, stop):
-            for end in range(2):
-                mirror[cursor[edges[i, end]]] = edges[i, 1 - end]
-                cursor[edges[i, end]] += 1
-    elif step == 3:
-        x = len(cursor) - 1
-        for slot in range(len(indices) - 1 - start, len(indices) - 1 - stop, -1):
-            while indptr[x] > slot:
-                x -= 1
-            cursor[mirror[slot]] -= 1
-            indices[cursor[mirror[slot]]] = x
-    else:
-        for slot in range(start, stop):
-            mirror[slot] = cursor[indices[slot]]
-            cursor[indices[slot]] += 1
+def _count_ends(edges: Array, indptr: Array, cursor: Array) -> bool:
+    """Fill `indptr`, and `cursor` with a copy. Returns whether the edges are sorted."""
+    disorder, last = 0, np.int64(-1)
+    for i in range(len(edges)):
+        low, high = np.int64(edges[i, 0]), np.int64(edges[i, 1])
+        indptr[np.uint64(low + 1)] += 1
+        indptr[np.uint64(high + 1)] += 1
+        disorder, last = disorder + int((low > high) | (low << 32 | high < last)), low << 32 | high
+    for x in range(1, len(indptr)):
+        cursor[x] = indptr[x] = indptr[x] + indptr[x - 1]
+    return disorder == 0
+
+
+@kernel
+def _place_edges(edges: Array, cursor: Array, indices: Array, mirror: Array) -> None:
+    """Sorted edges reach each list in its order."""
+    for i in range(len(edges)):
+        x, y = np.uint32(edges[i, 0]), np.uint32(edges[i, 1])
+        there, back = np.uint64(cursor[x]), np.uint64(cursor[y])
+        cursor[x] += 1
+        cursor[y] += 1
+        indices[there], indices[back], mirror[there], mirror[back] = y, x, back, there
+
+
+@kernel
+def _list_kept(indptr: Array, indices: Array, removed: Array, edges: Array) -> None:
+    count = 0
+    for x in range(len(indptr) - 1):
+        for slot in range(np.uint64(indptr[x]), np.uint64(indptr[x + 1])):
+            if not removed[slot] and indices[slot] > x:
+                edges[count, 0], edges[count, 1] = x, indices[slot]
+                count += 1
 
 
 @kernel

@@ -13,9 +13,11 @@
 
 #define __global__
 #define __device__
+#define __shared__ static
 #define __launch_bounds__(...)
 using std::max;
 using std::min;
+inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
 inline double host_sinpi(double x) { return std::sin(x * M_PI); }
 #define sinpi host_sinpi
 

@@ -27,8 +27,16 @@ class DeviceArray:
     def __init__(self, memory):
         self.memory = memory
 
-    def get(self):
-        return np.array(self.memory, order="C")
+    def get(self, out=None):
+        if out is None:
+            return np.array(self.memory, order="C")
+        assert (out.shape, out.dtype) == (self.shape, self.dtype) and out.flags.c_contiguous
+        out[...] = self.memory
+        return out
+
+    def set(self, array):
+        assert (array.shape, array.dtype) == (self.shape, self.dtype) and self.flags.forc
+        self.memory[...] = array
 
     def __array__(self, *_, **__):
         raise TypeError("a device array was converted to the host without get()")

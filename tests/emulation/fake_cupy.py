@@ -17,12 +17,24 @@ from pc_gpu.backends.cuda.source import Shape
 from tests.emulation.device_array import DeviceArray, on_device
 
 # Small enough that small inputs cross every boundary, and that warps hand their work back all the time.
-TINY = Shape(warp=4, block=8, search_blocks=1, work_per_launch=300, work_per_task=10, split=2)
+TINY = Shape(
+    warp=4,
+    block=8,
+    strong=8,
+    swept=2,
+    block_row_multiple=2,
+    shared_side=9,
+    search_blocks=1,
+    work_per_launch=300,
+    work_per_task=10,
+    split=2,
+)
 SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g")
 # The shim keeps its threads in static memory.
 ONE_LAUNCH_AT_A_TIME = threading.Lock()
 C_TYPES = {
     "double": np.float64,
+    "float": np.float32,
     "int": np.int32,
     "unsigned": np.uint32,
     "int64": np.int64,
@@ -39,8 +51,11 @@ def kernel_signatures(code):
 def as_c_value(parameter, value):
     dtype = C_TYPES[re.match(r"(?:const )?(\w+)", parameter)[1]]
     if "*" not in parameter:
+        # CuPy passes Python's int and float as 64 bits, and NumPy's scalars as they are.
         assert np.isscalar(value) and np.asarray(value).dtype == dtype, f"{parameter} got {value!r}"
         return np.ctypeslib.as_ctypes_type(dtype)(value)
+    if value is None:
+        return ctypes.c_void_p()
     assert isinstance(value, DeviceArray), f"{parameter} got host memory"
     assert value.dtype == dtype and value.flags.c_contiguous, f"{parameter} got {value.dtype}, {value.strides}"
     return ctypes.c_void_p(value.memory.ctypes.data)

@@ -7,7 +7,7 @@ import numpy as np
 
 from pc_gpu.arrays import Array
 from pc_gpu.backends.cpu.bound import balance_ends, score_candidates, shift_scores, take_best
-from pc_gpu.backends.cpu.entries import LEAST_DEVIATION, correlation, fill_block
+from pc_gpu.backends.cpu.entries import correlation, fill_block
 from pc_gpu.backends.cpu.floors import find_floors
 from pc_gpu.backends.cpu.frames import (
     FACTOR,
@@ -41,6 +41,7 @@ from pc_gpu.backends.cpu.simd import (
 )
 from pc_gpu.backends.cpu.workers import claim, stopped
 from pc_gpu.backends.device import SetSearch
+from pc_gpu.backends.rounding import LEAST_DEVIATION
 from pc_gpu.config import BOUND_SLACK, MIN_VARIANCE, SHIFT_WORTH
 from pc_gpu.graph.neighbours import find_slot
 from pc_gpu.jit import helper, inline, kernel

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pc_gpu.arrays import Array
+from pc_gpu.backends.base import Tally
 from pc_gpu.backends.cpu import blas, deep, first_order, second_order, subsets
 from pc_gpu.backends.cpu.frames import make_scratch
 from pc_gpu.backends.cpu.screen import STRONG, TILE, Screen, build_screen, lower_tiles, quantise
@@ -14,13 +15,15 @@ from pc_gpu.backends.cpu.simd import FLOATS
 from pc_gpu.backends.cpu.workers import INLINE_COST, Workers
 from pc_gpu.backends.device import Findings, Marginal, Resources, SetSearch
 from pc_gpu.backends.splitting import SHARES_EACH, Tasks, edge_cost, edge_costs, split_nodes
+from pc_gpu.config import NO_EVIDENCE
 from pc_gpu.correlations import Correlations
+
+CACHED_ENTRIES = 1 << 16
 
 
 class CpuDevice:
     name = "cpu"
     xp: Any = np
-    needs_matrix = False
 
     def __init__(self, resources: Resources) -> None:
         self.resources, self.memory = resources, resources.memory
@@ -66,6 +69,12 @@ class CpuDevice:
 
         self._workers.run_blas(work, len(tiles), matrix.size * rows.shape[1] / 8)
         return matrix
+
+    def count_above(self, matrix: Array, threshold: float) -> Array:
+        height = max(CACHED_ENTRIES // len(matrix), 1)
+        blocks = (matrix[top : top + height] for top in range(0, len(matrix), height))
+        counts = np.concatenate([(abs(rows) > threshold).sum(axis=1, dtype=np.int32) for rows in blocks])
+        return counts - (matrix.diagonal() > threshold)
 
     def _screen(self, marginal: Marginal) -> Screen:
         if self._last is None or self._last[0] is not marginal:
@@ -136,21 +145,26 @@ class CpuDevice:
                 return second_order.search_pairs(*correlations.operands, search, *tasks, scratch, queue)
             return deep.search_sets(*correlations.operands, search, *tasks, make_scratch(*sizes, best_with), queue)
 
-        tests, (places,) = sum(self._workers.run(work, len(tasks.nodes), cost)), (best_with < np.inf).nonzero()
-        return Findings(tests, places, best_with[places])
+        tests = sum(self._workers.run(work, len(tasks.nodes), cost))
+        if not search.collect:
+            return Findings(tests)
+        (places,) = (best_with < np.inf).nonzero()
+        slots = search.offsets.searchsorted(places, side="right") - 1
+        members = search.candidates[search.candidate_indptr[search.owners(slots)] + places - search.offsets[slots]]
+        return Findings(tests, slots, members, best_with[places])
 
-    def tally_subsets(self, correlations: Correlations, pools: Array, tasks: Array, taus: Array) -> tuple[Array, Array]:
-        answers = np.full((len(tasks), 2, len(taus)), np.nan), np.zeros((len(tasks), 2), np.int64)
-        size, depth = pools.shape[1] + 3, len(taus)
+    def tally_subsets(self, correlations: Correlations, pools: Array, tasks: Array, sizes: Array) -> Tally:
+        shape, size, depth = (len(tasks), 2), pools.shape[1] + 3, sizes.shape[1]
+        tally = Tally(np.full(shape, NO_EVIDENCE), np.full(shape, np.nan), np.zeros(shape, np.int64))
 
         def work(queue: Array) -> None:
             block = np.empty(size, np.int64), np.empty((size, size))
-            walk = np.empty((depth, size, subsets.FIELDS)), np.empty((depth, 2), np.int64)
-            subsets.tally_subsets(*correlations.operands, pools, tasks, taus, *answers, *block, *walk, queue)
+            walk = np.empty((depth, size, subsets.FIELDS)), np.empty((depth, 2), np.int64), np.empty((2, depth))
+            subsets.tally_subsets(*correlations.operands, pools, tasks, sizes, *tally, *block, *walk, queue)
 
         cost = len(tasks) * size * size * (size * depth + correlations.entry_cost)
         self._workers.run(work, len(tasks) // subsets.JOBS_PER_TASK + 1, cost)
-        return answers
+        return tally
 
     def partial_correlations(self, correlations: Correlations, x: Array, y: Array, sets: Array) -> Array:
         out = np.empty(len(x))

@@ -6,18 +6,8 @@ import numpy as np
 
 from pc_gpu.arrays import Array
 from pc_gpu.backends.cpu.simd import DOUBLES, load, splat, total
-from pc_gpu.config import MATRIX, MIN_VARIANCE, SINE_ROWS
-from pc_gpu.correlations import Correlations
+from pc_gpu.config import MATRIX, SINE_ROWS
 from pc_gpu.jit import helper, inline
-
-# In a semidefinite matrix, ends with no variance left have a covariance below this.
-LEAST_DEVIATION = 1.01 * math.sqrt(MIN_VARIANCE)
-
-
-def float32_error(correlations: Correlations) -> float:
-    """The worst case of a float32 sum over unit vectors, which Spearman's sine stretches and rounds again."""
-    summing = 1.01 * ((1 if correlations.is_matrix else correlations.table.shape[1]) + 4) * 2.0**-24
-    return 1.05 * summing + 1e-6 if correlations.form == SINE_ROWS else summing
 
 
 @helper

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pc_gpu.arrays import Array, aligned, round_up
-from pc_gpu.backends.cpu.entries import correlation, float32_error
+from pc_gpu.backends.cpu.entries import correlation
 from pc_gpu.backends.cpu.simd import (
     FLOATS,
     bits,
@@ -22,6 +22,7 @@ from pc_gpu.backends.cpu.simd import (
 )
 from pc_gpu.backends.cpu.workers import Workers, claim_span
 from pc_gpu.backends.device import Marginal
+from pc_gpu.backends.rounding import float32_error
 from pc_gpu.constraints import Permissions
 from pc_gpu.jit import helper, inline, kernel
 

@@ -10,17 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pc_gpu.arrays import Array, aligned, round_up
-from pc_gpu.backends.cpu.entries import LEAST_DEVIATION, correlation, float32_error
+from pc_gpu.backends.cpu.entries import correlation
 from pc_gpu.backends.cpu.simd import FLOATS, bits, largest, load, lowest_bit, maximum, minimum, splat, store
 from pc_gpu.backends.cpu.workers import claim, stopped
 from pc_gpu.backends.device import SetSearch
-from pc_gpu.config import MATRIX, MIN_VARIANCE, SINE_ROWS
+from pc_gpu.backends.rounding import float32_error, pair_error
+from pc_gpu.config import FAVOURITES, MATRIX, MIN_VARIANCE, SINE_ROWS
 from pc_gpu.correlations import Correlations
 from pc_gpu.graph.neighbours import find_slot
 from pc_gpu.jit import helper, inline, kernel
 
-# The candidates that alone come closest to separating an edge are tried first. They settle nearly all that goes.
-FAVOURITES = 3
 SAMPLES_PER_PASS = 256
 
 
@@ -38,7 +37,7 @@ def make_scratch(correlations: Correlations, max_degree: int, best_with: Array) 
     width = round_up(max_degree + 1, FLOATS)
     samples = 0 if correlations.is_matrix else min(correlations.table.shape[1], SAMPLES_PER_PASS)
     both = aligned(np.zeros, width + 2 + samples, width, np.float32)
-    error = 13.1 * float32_error(correlations) + 4e-6 + LEAST_DEVIATION / 2
+    error = pair_error(float32_error(correlations))
     return Scratch(both[: width + 2], both[width + 2 :], np.empty(width, np.int64), error, best_with)
 
 

@@ -8,7 +8,7 @@ from pc_gpu.arrays import Array
 from pc_gpu.backends.cpu.entries import correlation, fill_block
 from pc_gpu.backends.cpu.simd import lowest_bit
 from pc_gpu.backends.cpu.workers import claim_span
-from pc_gpu.config import MIN_VARIANCE
+from pc_gpu.config import BELOW_ONE, MIN_VARIANCE
 from pc_gpu.jit import helper, inline, kernel
 
 JOBS_PER_TASK = 64
@@ -105,22 +105,26 @@ def tally_subsets(
     form: int,
     pools: Array,
     tasks: Array,
-    taus: Array,
-    weakest: Array,
+    sizes: Array,
+    statistics: Array,
+    correlations: Array,
     counts: Array,
     nodes: Array,
     block: Array,
     rows: Array,
     frames: Array,
+    weakest: Array,
     queue: Array,
 ) -> None:
-    """Fill `weakest`, which starts as NaN, and `counts`, which starts as 0, as Device.tally_subsets describes."""
+    """Fill a Tally of no evidence, as Searcher.tally_subsets describes. `weakest` is per side and size."""
     while True:
         span = claim_span(queue, len(tasks), JOBS_PER_TASK)
         if not len(span):
             return
         for task in span:
             via = tasks[task, 2]
+            for size in range(sizes.shape[1]):
+                weakest[0, size] = weakest[1, size] = math.nan
             for end in range(2):
                 x, y = tasks[task, end], tasks[task, 1 - end]
                 nodes[0], m = via, int(via >= 0)
@@ -130,4 +134,12 @@ def tally_subsets(
                         m += 1
                 nodes[m], nodes[m + 1] = x, y
                 fill_block(table, form, nodes, m + 2, block)
-                _walk(block, m, tasks[task], taus, weakest[task], counts[task], rows, frames)
+                _walk(block, m, tasks[task], sizes[0], weakest, counts[task], rows, frames)
+            for side in range(2):
+                for size in range(sizes.shape[1] - 1, -1, -1):
+                    r, least = weakest[side, size], statistics[task, side]
+                    # atanh r is at least r, and the largest sets mostly come nearest zero.
+                    if sizes[1, size] * abs(r) <= least:
+                        statistic = sizes[1, size] * math.atanh(min(abs(r), BELOW_ONE))
+                        if statistic <= least:
+                            statistics[task, side], correlations[task, side] = statistic, r

@@ -2,16 +2,12 @@
 
 import os
 from functools import cache
-from itertools import accumulate
 from typing import Any
 
-import numpy as np
-
-from pc_gpu.arrays import Array, DeviceArray, round_up
+from pc_gpu.arrays import Array, DeviceArray, upload
 from pc_gpu.backends.cuda.source import OPTIONS, Shape, kernel_source
 from pc_gpu.diagnostics import CudaUnavailableError
 
-PACKED_BYTES = 1 << 18
 _INSTALL = 'From a clone of pc-gpu, run: pip install ".[cuda13]" (".[cuda12]" for a CUDA 12 driver).'
 
 
@@ -35,28 +31,14 @@ class Gpu:
             return int(self.xp.get_default_memory_pool().free_bytes() + device.mem_info[0])
 
     def upload(self, *arrays: Array) -> list[DeviceArray]:
-        """Small arrays travel together, since a transfer's fixed cost is more than that of their bytes."""
-        sizes = [round_up(array.nbytes, 16) * (array.nbytes <= PACKED_BYTES) for array in arrays]
-        spans = [
-            slice(start, start + array.nbytes) if size else None
-            for array, size, start in zip(arrays, sizes, accumulate(sizes, initial=0), strict=False)
-        ]
-        packed = np.zeros(sum(sizes), np.uint8)
-        for array, span in zip(arrays, spans, strict=True):
-            if span:
-                packed[span].view(array.dtype)[:] = array.ravel()
-        together = self.xp.asarray(packed) if len(packed) else None
-        return [
-            together[span].view(array.dtype).reshape(array.shape)
-            if span and together is not None
-            else self.xp.asarray(array)
-            for array, span in zip(arrays, spans, strict=True)
-        ]
+        return [upload(array, self.xp) for array in arrays]
 
     def launch(self, name: str, blocks: int, *arguments: Any) -> None:
-        """Every integer parameter of a kernel is 64 bits wide, and every real one a double."""
-        typed = (np.int64(value) if isinstance(value, (int, np.integer)) else value for value in arguments)
-        self._function(name)((max(int(blocks), 1),), (self.shape.block,), tuple(typed))
+        """Every integer parameter of a kernel is 64 bits wide, and every real one a double. None is a null pointer."""
+        self._function(name)((blocks or 1,), (self.shape.block,), arguments)
+
+    def blocks_for(self, warps: int) -> int:
+        return -(-warps * self.shape.warp // self.shape.block)
 
 
 def open_gpu(number: int | None = None) -> Gpu:

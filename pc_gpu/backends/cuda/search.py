@@ -1,0 +1,143 @@
+"""Launches levels 2 and up: for a run of nodes at a time, their blocks and then the search of their slots."""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from pc_gpu.arrays import Array, DeviceArray, offsets_of, round_up
+from pc_gpu.backends.cuda.pacing import Pacing
+from pc_gpu.backends.device import Findings, SetSearch
+from pc_gpu.backends.rounding import MATRIX_ERROR, pair_error
+from pc_gpu.backends.splitting import bundle
+
+# These follow the enums of deep.cu.
+FRAME_ROWS = 5
+TASK_HEADER = 3
+BYTES_PER_SLOT = 48
+# Between copies to the host of an unfinished level's answers.
+REPORT_SECONDS = 0.5
+# So that a hub does not finish long after the rest: the thread blocks that share its block, and the warps its edge.
+LEAST_PARTS = MOST_PARTS = 8
+
+
+class LevelSearch:
+    """One SetSearch on the card. `table` is the first three arguments of the kernels."""
+
+    def __init__(self, pacing: Pacing, table: tuple[Any, ...], search: SetSearch, nodes: Array) -> None:
+        self._pacing, self._gpu, self._xp, self._table, self._search = pacing, pacing.gpu, pacing.gpu.xp, table, search
+        self._nodes, indptr, n_slots = nodes, search.candidate_indptr, len(search.indices)
+        self._degrees = indptr[1:] - indptr[:-1]
+        self._max_degree = int(self._degrees[nodes].max())
+        multiple, sizes = self._gpu.shape.block_row_multiple, np.zeros(len(self._degrees), np.int64)
+        sizes[nodes] = (self._degrees[nodes] + 1) * ((self._degrees[nodes] + multiple) & -multiple)
+        self._sizes, self._starts = sizes, offsets_of(sizes)
+        needed = BYTES_PER_SLOT * n_slots + 8 * int(search.offsets[-1]) + 8 * self._max_degree**2
+        pacing.memory.require(needed, f"{n_slots // 2:,} edges", 'Use backend="cpu"')
+
+        upload, xp = self._gpu.upload, self._xp
+        self._starts_there, indptr, indices, mirror, pending, self._limits = upload(
+            self._starts, indptr, search.indices, search.mirror, search.pending, search.limits
+        )
+        self._lists = indptr, indices if search.candidates is search.indices else upload(search.candidates)[0]
+        self._graph, self._undefined = (indices, mirror), xp.zeros(n_slots, bool)
+        self._notes = (*upload(search.offsets), xp.full(search.offsets[-1], np.inf)) if search.collect else (None, None)
+        self._answers = *self._graph, pending, self._limits, self._undefined, search.tie, *self._notes
+        self._tests, self._reported = 0, time.monotonic()
+
+    def run(self) -> Findings:
+        search, is_second = self._search, self._search.level == 2
+        room, total = self._pacing.scratch_doubles * (2 if is_second else 1), int(self._starts[-1])
+        # One array serves all runs, or the pool would keep one of each size.
+        runs = [slice(0, len(self._sizes))] if total <= room else bundle(self._sizes, room)
+        entries = self._xp.empty(
+            total if total <= room else max(room, self._sizes.max()), np.float32 if is_second else np.float64
+        )
+        side = self._max_degree // self._gpu.shape.warp + 1
+        for run in runs:
+            count, blocks = run.stop - run.start, (entries, self._starts_there, run.start, *self._lists)
+            parts = min(side * (side + 1) // 2, max(LEAST_PARTS, 16 * self._gpu.multiprocessors // count))
+            gather = "gather_floats" if is_second else "gather_doubles"
+            self._gpu.launch(gather, count * parts, *self._table, *blocks, parts)
+            slots = range(search.indptr[run.start], search.indptr[run.stop])
+            (self._search_pairs if is_second else self._search_deep)(blocks, run, slots)
+        if search.collect:
+            search.pending[:] = False
+            return self._findings()
+        self._report(len(search.pending))
+        return Findings(self._tests)
+
+    def _report(self, end_slot: int, unfinished: DeviceArray = ()) -> None:
+        """Bring home the answers up to this slot."""
+        search = self._search
+        if not search.collect:
+            self._limits.get(out=search.limits)
+            search.undefined[:] |= self._undefined.get()
+        search.pending[:end_slot] = False
+        if len(unfinished):
+            search.pending[unfinished.get()[:, 0]] = True
+        self._reported = time.monotonic()
+
+    def _pulse(self, end_slot: int, unfinished: DeviceArray = ()) -> None:
+        if end_slot < len(self._search.pending) or len(unfinished):
+            if time.monotonic() > self._reported + REPORT_SECONDS:
+                self._report(end_slot, unfinished)
+            self._pacing.progress.update(end_slot / len(self._search.pending))
+
+    def _search_pairs(self, blocks: tuple[Any, ...], run: slice, slots: range) -> None:
+        gpu, operands = self._gpu, (*self._table, *blocks, *self._answers, pair_error(MATRIX_ERROR))
+        parts = min(int(self._degrees[run].max()) // (2 * gpu.shape.warp) + 1, MOST_PARTS)
+        cost = self._sizes[run] @ self._degrees[run] / 2
+        for batch in self._pacing.batches(len(slots), cost / max(len(slots), 1)):
+            some, counters = slots[batch], self._xp.zeros(3, np.uint64)
+            queue, grid = (
+                (some.start, some.stop, self._xp.empty(len(some), np.int64), counters),
+                gpu.blocks_for(len(some)),
+            )
+            gpu.launch("search_pairs", min(grid, 32 * gpu.multiprocessors), *operands, *queue, 0)
+            gpu.launch("search_pairs", min(grid * parts, 3 * gpu.multiprocessors), *operands, *queue, parts)
+            self._tests += int(counters.get()[2])
+            self._pulse(some.stop)
+
+    def _weights(self, blocks: tuple[Any, ...], run: slice) -> DeviceArray:
+        weights, nodes = self._xp.zeros(len(self._search.candidates)), self._search.bounded[run].nonzero()[0]
+        if len(nodes) and len(nodes := nodes[self._sizes[run][nodes] > 0] + run.start):
+            width = int(self._degrees[nodes].max()) + 1
+            grid = self._pacing.fitting(min(len(nodes), 4 * self._gpu.multiprocessors), width * width)
+            scratch = self._xp.empty(grid * width * width)
+            for batch in self._pacing.batches(len(nodes), 8 * width**3):
+                (some,) = self._gpu.upload(nodes[batch])
+                self._gpu.launch("find_floors", grid, *blocks, some, len(some), width, scratch, weights)
+        return weights
+
+    def _search_deep(self, blocks: tuple[Any, ...], run: slice, slots: range) -> None:
+        gpu, xp, shape, level = self._gpu, self._xp, self._gpu.shape, self._search.level
+        width, warps = round_up(self._max_degree, 4), shape.block // shape.warp
+        per_block = warps * level * (FRAME_ROWS * width + shape.frame_doubles)
+        grid = self._pacing.fitting(gpu.multiprocessors * shape.search_blocks, per_block)
+        operands = *self._table, *blocks, *self._answers, self._weights(blocks, run), level, width
+        scratch, first_slot = xp.empty(grid * per_block), slots.start
+        tasks: DeviceArray = ()
+        while len(tasks) or first_slot < slots.stop:
+            # A warp hands back at most one tree per launch.
+            handed_back = xp.empty((grid * warps * (level - 2) * shape.split, TASK_HEADER + level), np.int64)
+            counters, n_tasks = xp.zeros(3, np.uint64), len(tasks)
+            queue = tasks if n_tasks else None, n_tasks, first_slot, slots.stop, handed_back, counters
+            gpu.launch("search_sets", grid, *operands, *queue, scratch)
+            claimed, n_handed_back, n_tests = counters.get().tolist()
+            first_slot, self._tests = min(first_slot + max(claimed - n_tasks, 0), slots.stop), self._tests + n_tests
+            fresh = handed_back[:n_handed_back]
+            tasks = xp.concatenate([fresh, tasks[claimed:]]) if claimed < n_tasks else fresh
+            self._pulse(first_slot, tasks)
+
+    def _findings(self) -> Findings:
+        xp, n_slots = self._xp, int(self._search.indptr[-1])
+        room, operands = 0, (*self._lists, *self._graph, self._limits, *self._notes, n_slots)
+        count = n_slots * self._search.level  # enough unless sets tie
+        while count > room:
+            room, counter = count, xp.zeros(1, np.uint64)
+            places, values = xp.empty((room, 2), np.int64), xp.empty(room)
+            self._gpu.launch("list_findings", self._gpu.blocks_for(n_slots), *operands, room, places, values, counter)
+            count = int(counter.get()[0])
+        found = places[:count].get()
+        return Findings(self._tests, found[:, 0], found[:, 1], values[:count].get())
