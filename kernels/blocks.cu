@@ -1,4 +1,5 @@
 // Levels 2 and up read a dense block per node: the correlations among its candidates and, last, the node itself.
+// One more row holds the candidates' weights, which start as 0.
 
 __device__ inline int block_stride(int degree) { return (degree + BLOCK_ROW_MULTIPLE) & -BLOCK_ROW_MULTIPLE; }
 
@@ -31,6 +32,7 @@ template <typename T> __device__ inline void gather(const Table& table, const Bl
     const int size = blocks.degree(x) + 1, lane = lane_index(), warp = threadIdx.x / WARP;
     const int64 stride = block_stride(size - 1);
     T* block = blocks.of(x);
+    for (int k = threadIdx.x; blockIdx.x % parts == 0 && k < size; k += BLOCK) block[size * stride + k] = 0;
     for (int top = 0, left = blockIdx.x % parts * WARP;; left += parts * WARP) {
         while (left > top) top += WARP, left -= top;
         if (top >= size) return;

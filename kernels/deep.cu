@@ -37,17 +37,19 @@ struct Step {
 
 struct EdgeSearch {
     const double* __restrict__ block;
-    const double* __restrict__ weights;
     int degree, width, level;
     double* rows;
-    double* limit;
+    double* limits;
     bool* undefined;
+    int64 slot, edge;
+    const int64* __restrict__ offsets;
     double* best_with;  // null when the first hit is enough
     double tie;
     int work;
     unsigned tests;
 
     __device__ const double* correlations_of(int j) const { return block + (int64)j * block_stride(degree); }
+    __device__ const double* weights() const { return correlations_of(degree + 1); }
     __device__ double* row(int depth, int kind) const { return rows + (depth * ROWS + kind) * width; }
     __device__ Frame* frames() const { return (Frame*)row(level, 0); }
 
@@ -66,7 +68,7 @@ struct EdgeSearch {
         next.slope_y = b * next.inverse;
         next.ends = {ends.xx - a * next.slope_x, ends.xy - a * next.slope_y, ends.yy - b * next.slope_y};
         next.defined = variance > MIN_VARIANCE && next.ends.xx > MIN_VARIANCE && next.ends.yy > MIN_VARIANCE;
-        if (!next.defined) *undefined = true;
+        if (!next.defined) undefined[edge] = true;
         return next;
     }
 
@@ -75,8 +77,8 @@ struct EdgeSearch {
         float of_x = 1e-15f, of_y = 1e-15f;
         EACH_CANDIDATE(k, 0) {
             if (!(row(0, VARIANCE)[k] > 0)) continue;
-            of_x += (float)(row(0, WITH_X)[k] * row(0, WITH_X)[k] * weights[k]);
-            of_y += (float)(row(0, WITH_Y)[k] * row(0, WITH_Y)[k] * weights[k]);
+            of_x += (float)(row(0, WITH_X)[k] * row(0, WITH_X)[k] * weights()[k]);
+            of_y += (float)(row(0, WITH_Y)[k] * row(0, WITH_Y)[k] * weights()[k]);
         }
         return sqrtf(sqrtf(warp_sum(of_y) / warp_sum(of_x)));
     }
@@ -94,8 +96,8 @@ struct EdgeSearch {
         EACH_CANDIDATE(k, frame.first) {
             const bool in_pool = row(depth, VARIANCE)[k] == row(depth, VARIANCE)[k];
             const double g = in_pool ? of_x * row(depth, WITH_X)[k] + of_y * row(depth, WITH_Y)[k] : 0;
-            const double key = in_pool ? key_of(g * g * weights[k], k) : -1;
-            row(depth, FACTOR)[k] = g * weights[k];
+            const double key = in_pool ? key_of(g * g * weights()[k], k) : -1;
+            row(depth, FACTOR)[k] = g * weights()[k];
             row(depth, SCORE)[k] = key;
             heavy += in_pool && key >= cut;
         }
@@ -110,7 +112,7 @@ struct EdgeSearch {
         double* u = row(level - 1, 0);
         ROLLED for (int k = frame.first + lane_index(); k < degree; k += 2 * WARP) {
             const int second = min(k + WARP, degree - 1);
-            double sum = -w[k] / weights[k], second_sum = -w[second] / weights[second];
+            double sum = -w[k] / weights()[k], second_sum = -w[second] / weights()[second];
 #pragma unroll 4
             for (int j = frame.first; j < degree; ++j) {
                 sum += w[j] * correlations_of(j)[k];
@@ -128,13 +130,13 @@ struct EdgeSearch {
         }
         double curvature = 1e-300, spread = 0;
         EACH_CANDIDATE(k, frame.first)
-            if (row(depth, SCORE)[k] > 0) curvature += u[k] * w[k], spread += u[k] * u[k] * weights[k];
+            if (row(depth, SCORE)[k] > 0) curvature += u[k] * w[k], spread += u[k] * u[k] * weights()[k];
         curvature = fabs(warp_sum(curvature));
         const double share = fmin(SCORE_SKEW * (level - depth) / frame.left, 1.0);
         const double shift = share * curvature / (curvature + share * warp_sum(spread));
         EACH_CANDIDATE(k, frame.first) {
-            const double g = w[k] / weights[k] - shift * u[k];
-            if (row(depth, SCORE)[k] > 0) row(depth, SCORE)[k] = key_of(g * g * weights[k], k);
+            const double g = w[k] / weights()[k] - shift * u[k];
+            if (row(depth, SCORE)[k] > 0) row(depth, SCORE)[k] = key_of(g * g * weights()[k], k);
         }
         work += frame.left * (degree / WARP + 1) / 4;
         __syncwarp();
@@ -151,10 +153,11 @@ struct EdgeSearch {
     }
 
     __device__ void record(int j, int k, double r) const {
-        atomic_lower(limit, r + tie);
-        ROLLED for (int depth = 0; depth < level - 2; ++depth) atomic_lower(best_with + frames()[depth].pick, r);
-        atomic_lower(best_with + j, r);
-        atomic_lower(best_with + k, r);
+        double* notes = best_with + offsets[slot];
+        atomic_lower(limits + edge, r + tie);
+        ROLLED for (int depth = 0; depth < level - 2; ++depth) atomic_lower(notes + frames()[depth].pick, r);
+        atomic_lower(notes + j, r);
+        atomic_lower(notes + k, r);
     }
 
     // Picks the last two members in every way that the bound leaves open.
@@ -175,7 +178,7 @@ struct EdgeSearch {
         ROLLED for (int start = frame.first; start < degree; start += WARP) {
             const int mine = start + lane;
             const bool take = mine < degree && (triangle ? variances[mine] == variances[mine] : scores[mine] >= need / 2);
-            const double tau = warp_read(limit);
+            const double tau = warp_read(limits + edge);
             if (tau < 0) return;
             for (unsigned chosen = __ballot_sync(ALL_LANES, take); chosen && left > 1; chosen &= chosen - 1) {
                 const int j = start + __ffs(chosen) - 1, first = triangle ? j + 1 : frame.first;
@@ -194,12 +197,12 @@ struct EdgeSearch {
                     const double xy = next.ends.xy * v - a * b;
                     const bool close = xy * xy <= tau * tau * xx * yy;
                     if (k == j || !(close || xx <= MIN_VARIANCE || yy <= MIN_VARIANCE)) continue;
-                    if (v <= MIN_VARIANCE || fmin(xx, yy) <= MIN_VARIANCE * v) *undefined = true;
+                    if (v <= MIN_VARIANCE || fmin(xx, yy) <= MIN_VARIANCE * v) undefined[edge] = true;
                     else if (close && best_with) record(j, k, fabs(xy) / sqrt(xx * yy));
                     else found |= close;
                 }
                 if (__any_sync(ALL_LANES, found)) {
-                    if (lane == 0) *(volatile double*)limit = -1;
+                    if (lane == 0) *(volatile double*)(limits + edge) = -1;
                     return;
                 }
             }
@@ -220,7 +223,7 @@ struct EdgeSearch {
     }
 
     // Writes the untaken branches of frames base to top as SPLIT tasks each.
-    __device__ void hand_back(int64 slot, int base, int base_step, int top, int64* tasks, uint64* counters) const {
+    __device__ void hand_back(int base, int base_step, int top, int64* tasks, uint64* counters) const {
         const int count = (top - base + 1) * SPLIT;
         const int64 place = warp_reserve(&counters[HANDED_BACK], count);
         ROLLED for (int i = lane_index(); i < count; i += WARP) {
@@ -240,13 +243,13 @@ extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
     const double* values, int64 columns, int64 form, double* entries, const int64* starts, int64 first_node,
     const int64* indptr, const int* candidates, const int* __restrict__ indices, const int64* __restrict__ mirror,
     const bool* __restrict__ pending, double* limits, bool* undefined, double tie, const int64* __restrict__ offsets,
-    double* best_with, const double* __restrict__ weights, int64 level, int64 width, const int64* __restrict__ tasks,
-    int64 n_tasks, int64 first_slot, int64 end_slot, int64* handed_back, uint64* counters, double* scratch) {
+    double* best_with, int64 level, int64 width, const int64* __restrict__ tasks,
+    int64 n_tasks, int64 first_slot, int64 queue_length, int64* handed_back, uint64* counters, double* scratch) {
     const Table table = {values, columns, form};
     const Blocks<double> blocks = {entries, starts, first_node, indptr, candidates};
     const int lane = lane_index();
-    const int64 queue_length = n_tasks + end_slot - first_slot;
     EdgeSearch search;
+    search.limits = limits, search.undefined = undefined, search.offsets = offsets, search.best_with = best_with;
     search.width = width, search.level = level, search.tie = tie;
     search.rows = scratch + warp_index() * level * (ROWS * width + FRAME_DOUBLES);
     search.work = 0, search.tests = 0;
@@ -254,31 +257,32 @@ extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
     for (bool leaving = false; !leaving && search.work < WORK_PER_LAUNCH;) {
         const int64 claimed = warp_reserve(&counters[CLAIMED], 1);
         if (claimed >= queue_length) break;
-        const int64* task = claimed < n_tasks ? tasks + claimed * (RANKS + level) : nullptr;
-        const int64 slot = task ? task[SLOT] : first_slot + claimed - n_tasks, edge = min(slot, mirror[slot]);
-        const int base = task ? task[DEPTH] : 0, stride = task ? task[STRIDE] : 1;
+        // A slot is the task of all its branches. A number takes fewer registers than a pointer.
+        const int task = claimed < n_tasks ? claimed : -1;
+        auto field = [=](int index, int64 of_slot) { return task < 0 ? of_slot : tasks[task * (RANKS + level) + index]; };
+        const int64 slot = field(SLOT, first_slot + claimed - n_tasks), edge = min(slot, mirror[slot]);
+        const int base = field(DEPTH, 0);
         if (!pending[slot] || warp_read(limits + edge) < 0) continue;
 
         const int64 x = indices[mirror[slot]], y = indices[slot];
         const int degree = blocks.degree(x), row_of_y = blocks.row_of(x, y);
         search.block = blocks.of(x), search.degree = degree;
-        search.weights = weights + indptr[x], search.limit = limits + edge, search.undefined = undefined + edge;
-        search.best_with = best_with ? best_with + offsets[slot] : nullptr;
+        search.slot = slot, search.edge = edge;
         const double *of_x = search.correlations_of(degree), *of_y = search.correlations_of(max(row_of_y, 0));
         EACH_CANDIDATE(k, 0) {
             search.row(0, WITH_X)[k] = of_x[k];
             search.row(0, WITH_Y)[k] = row_of_y >= 0 ? of_y[k] : table.entry(y, blocks.node(x, k));
             search.row(0, VARIANCE)[k] = k == row_of_y ? NOT_A_NUMBER : 1;
         }
-        const bool bounded = search.weights[0] > 0;
+        const bool bounded = search.weights()[0] > 0;
         const float balance = bounded ? search.balance() : 1;
         const double c = row_of_y >= 0 ? of_x[row_of_y] : table.warp_entry(x, y);
-        Frame frame = {{1, c, 1}, 0, 0, 0, degree - (row_of_y >= 0), 0, task ? (int)task[RANKS] : 0, 0};
+        Frame frame = {{1, c, 1}, 0, 0, 0, degree - (row_of_y >= 0), 0, (int)field(RANKS, 0), 0};
         int depth = 0, checkpoint = search.work + WORK_PER_TASK;
 
         for (bool entering = true;;) {
             __syncwarp();
-            const double limit = warp_read(search.limit);
+            const double limit = warp_read(limits + edge);
             if (limit < 0) break;
             const int wanted = level - depth;
             const Ends& ends = frame.ends;
@@ -308,7 +312,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
                     if (lane == 0) search.row(depth, VARIANCE)[j] = NOT_A_NUMBER;
                     __syncwarp();
                     frame.pick = j, --frame.left, ++frame.rank;
-                    if (mine) frame.wanted_rank += depth == base ? stride : 1;
+                    if (mine) frame.wanted_rank += depth == base ? (int)field(STRIDE, 1) : 1;
                     if (!next.defined) continue;
                     const double* variances = search.row(depth, VARIANCE);
                     while (frame.first < degree && variances[frame.first] != variances[frame.first]) ++frame.first;
@@ -316,7 +320,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
                     search.descend(depth, frame.first, j, next);
                     ++depth, entering = true;
                     frame.ends = next.ends, frame.rank = 0;
-                    frame.wanted_rank = task && depth <= base ? task[RANKS + depth] : 0;
+                    frame.wanted_rank = depth <= base ? field(RANKS + depth, 0) : 0;
                     continue;
                 }
             }
@@ -327,7 +331,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
             checkpoint = search.work + WORK_PER_TASK;
             leaving = search.work >= WORK_PER_LAUNCH || (int64)warp_read(&counters[CLAIMED]) >= queue_length;
             if (leaving) {
-                search.hand_back(slot, base, stride, depth, handed_back, counters);
+                search.hand_back(base, (int)field(STRIDE, 1), depth, handed_back, counters);
                 break;
             }
         }

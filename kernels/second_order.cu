@@ -8,7 +8,9 @@ struct PairSearch {
     const float* __restrict__ block;
     const int* __restrict__ candidates;
     int x, y, degree, row_of_y;
-    double *limit, *best_with, tie;
+    int64 slot, edge;
+    double *limits, *best_with, tie;
+    const int64* __restrict__ offsets;
     bool* undefined;
     float error, c;
 
@@ -20,7 +22,7 @@ struct PairSearch {
 
     // The square of the edge's limit, rounded up; negative once it is removed.
     __device__ float threshold() const {
-        const float tau = (float)warp_read(limit);
+        const float tau = (float)warp_read(limits + edge);
         return tau * fabsf(tau) * 1.000001f;
     }
 
@@ -33,19 +35,20 @@ struct PairSearch {
     }
 
     __device__ void decide(int j, int k) const {
-        double known[6];
+        double known[6], *limit = limits + edge;
         const int first = candidates[min(j, k)], second = candidates[max(j, k)];
         ROLLED for (int i = 0; i < 6; ++i) known[i] = table.entry(i == 5 ? first : i % 2 ? y : x, i < 2 ? first : i == 4 ? y : second);
         const double p = known[0], q = known[1], r = known[5], a = known[2] - p * r, b = known[3] - q * r, v = 1 - r * r;
         const double xx = (1 - p * p) * v - a * a, xy = (known[4] - p * q) * v - a * b, yy = (1 - q * q) * v - b * b;
         const double tau = *(volatile double*)limit;
         if (v <= MIN_VARIANCE || fmin(xx, yy) <= MIN_VARIANCE * v) {
-            *undefined = true;
+            undefined[edge] = true;
         } else if (xy * xy <= tau * tau * xx * yy && !best_with) {
             *(volatile double*)limit = -1;
         } else if (xy * xy <= tau * tau * xx * yy) {
             const double found = fabs(xy) / sqrt(xx * yy);
-            atomic_lower(limit, found + tie), atomic_lower(best_with + j, found), atomic_lower(best_with + k, found);
+            double* notes = best_with + offsets[slot];
+            atomic_lower(limit, found + tie), atomic_lower(notes + j, found), atomic_lower(notes + k, found);
         }
     }
 
@@ -76,9 +79,9 @@ struct PairSearch {
     }
 
     // One part of all pairs, tile by tile with a lane per k. Returns the tests.
-    __device__ int64 try_all(int part, int parts) const {
+    __device__ unsigned try_all(int part, int parts) const {
         const int lane = lane_index();
-        int64 tests = 0;
+        unsigned tests = 0;
         ROLLED for (int across = part * WARP; across < degree; across += parts * WARP) {
             const int k = across + lane;
             const float s = with_x(k), t = with_y(k);
@@ -118,8 +121,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 3) search_pairs(
         const int x = indices[mirror[slot]], y = indices[slot];
         PairSearch search = {
             {values, columns, form}, blocks.of(x), candidates + indptr[x], x, y, blocks.degree(x),
-            blocks.row_of(x, y), limits + edge, best_with ? best_with + offsets[slot] : nullptr, tie, undefined + edge,
-            (float)error, 0};
+            blocks.row_of(x, y), slot, edge, limits, best_with, tie, offsets, undefined, (float)error, 0};
         search.c = search.row_of_y >= 0 ? search.with_x(search.row_of_y) : (float)search.table.warp_entry(x, y);
         tests += parts ? search.try_all(turn % parts, parts) : search.try_favourites();
         if (!parts && warp_read(limits + edge) >= 0 && lane_index() == 0)

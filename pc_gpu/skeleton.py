@@ -48,7 +48,7 @@ def find_skeleton(
                 n_edges, has_tests = answer.found.tolist()
             else:
                 progress.stage("neighbour lists")
-                graph = Neighbours.from_edges(p, answer.found) if graph is None else graph.without(answer.found)
+                graph = backend.neighbours(answer.found) if graph is None else graph.without(answer.found)
                 candidates = constraints.possible_parents(graph)
                 n_edges, has_tests = graph.n_edges, bool(graph.can_test(candidates, level + 1).any())
                 frozen[level + 1] = graph, candidates

@@ -3,7 +3,9 @@
 import sys
 
 import pc_gpu
-from pc_gpu.backends.cuda import runtime
+from pc_gpu import problem
+from pc_gpu.backends.cuda import device, runtime
+from pc_gpu.backends.plan import Plan
 from tests.conftest import restless_gpu
 from tests.emulation.fake_cupy import SANITIZERS, TINY, emulated_gpu
 from tests.problems import factor_data
@@ -14,9 +16,12 @@ if __name__ == "__main__":
     if not emulated:
         # Without the pool each array is an allocation of its own, whose bounds the sanitizer knows.
         gpu.xp.cuda.set_allocator(None)
+    runtime.PACKED_BYTES, device.LEAST_EDGES_LISTED = 0, 1
     runtime.open_gpu = lambda number: gpu
     for data in factor_data(15 if emulated else 45, 800, seed=0, factors=3), factor_data(177, 12, seed=1):
         assert (pc_gpu.pc(data, backend="cuda").adjacency != pc_gpu.pc(data, backend="cpu").adjacency).nnz == 0
         known = pc_gpu.Knowledge(regulators=range(1, 12), required=[(3, 4)], gaps=[(5, 6), (2, 9)])
         pc_gpu.pc(data, backend="cuda", colliders="majority", knowledge=known)
         pc_gpu.ci_test(data, 0, [1, 2], [[3, 4], [5]], backend="cuda")
+    problem.plan_memory = lambda *_: Plan(keeps_matrix=False, tile=20)
+    pc_gpu.pc(factor_data(24, 300, seed=2, factors=3), backend="cuda", knowledge=known)

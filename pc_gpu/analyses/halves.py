@@ -43,6 +43,7 @@ class Recipe(NamedTuple):
     alpha: float
     options: Options
     target: int | None
+    stack_scale: int = 1  # of STACKED_VARIABLES
 
     def to(self, xp: Any) -> "Recipe":
         return self._replace(dataset=self.dataset.to(xp))
@@ -72,7 +73,7 @@ class Recipe(NamedTuple):
     def per_stack(self) -> int:
         """Only a whole graph can be stopped early, and effects need a result of their own."""
         n, p = self.dataset.values.shape
-        count = min(STACKED_VARIABLES // p, STACKED_ENTRIES // (n * p))
+        count = min(self.stack_scale * STACKED_VARIABLES // p, STACKED_ENTRIES // (n * p))
         is_plain = self.options.max_level is None and self.target is None and self.options.memory_limit is None
         return count if is_plain and count >= LEAST_STACKED else 1
 

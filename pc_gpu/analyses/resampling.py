@@ -29,6 +29,8 @@ from pc_gpu.study import read_study
 # Larger problems keep all threads busy one at a time, so there is no reason to hold several.
 SIDE_BY_SIDE_BYTES = 2e9
 QUICK_VARIABLES, QUICK_SAMPLES, MOST_PER_JOB = 5000, 300, 5
+# A GPU spends a small search waiting for the host, so it takes larger stacks, if it has ample room for them.
+GPU_STACK_SCALE, GPU_STACK_BYTES = 12, 3e9
 
 
 def stability(
@@ -81,7 +83,7 @@ def stability(
             }
             checkpoint = Checkpoint(chosen.checkpoint, identify(study, chosen, "stability") | own)
         tally = Tally(p, top, checkpoint.arrays if checkpoint else {})
-        crew, backend = _open_crew(recipe, n_resamples, chosen, progress, stack)
+        crew, backend, recipe = _open_crew(recipe, n_resamples, chosen, progress, stack)
         progress.start_clock(chosen.time_limit)
         with suppress(OutOfTimeError), progress.sparing_time(True):
             _count(tally, _per_job(recipe, n_resamples // crew.size), n_resamples, crew, progress, checkpoint)
@@ -102,18 +104,22 @@ def stability(
     return Stability(tally, study.names, study.constraints, index, record, tally.n_resamples == n_resamples)
 
 
-def _open_crew(recipe: Recipe, count: int, options: Options, progress: Progress, stack: ExitStack) -> tuple[Crew, str]:
+def _open_crew(
+    recipe: Recipe, count: int, options: Options, progress: Progress, stack: ExitStack
+) -> tuple[Crew, str, Recipe]:
+    """The crew, the name of its back end, and the recipe as it suits them."""
     half = recipe.dataset.take(recipe.samples(0))
     if options.client is not None:
-        return stack.enter_context(
-            closing(open_cluster(options, recipe.to(np), gains_from_gpu(half), progress))
-        ), "cluster"
+        cluster = open_cluster(options, recipe.to(np), gains_from_gpu(half), progress)
+        return stack.enter_context(closing(cluster)), "cluster", recipe
     devices, _ = open_devices(half, partial(plan_half, recipe, half), options, host_resources(options, progress))
     if devices[0].name == "cpu":
         devices = _share_cpus(recipe, half, -(-count // recipe.per_stack), options, progress) or devices
+    elif all(device.memory.fits(GPU_STACK_BYTES) for device in devices):
+        recipe = recipe._replace(stack_scale=GPU_STACK_SCALE)
     # A GPU can read another's arrays only through the host.
     sites = [Site(device, recipe.to(np) if len(devices) > 1 else recipe) for device in devices]
-    return stack.enter_context(closing(LocalCrew(sites, progress))), devices[0].name
+    return stack.enter_context(closing(LocalCrew(sites, progress))), devices[0].name, recipe
 
 
 def _share_cpus(recipe: Recipe, half: Dataset, n_jobs: int, options: Options, progress: Progress) -> list[Device]:

@@ -61,6 +61,10 @@ class Backend(ABC):
     def first_order_edges(self) -> tuple[Array, int]:
         """Run level 1: the pairs that survive, and the number of tests."""
 
+    def neighbours(self, edges: Array) -> Neighbours:
+        """The lists of level 1's survivors."""
+        return Neighbours.from_edges(self.n_variables, edges)
+
     @abstractmethod
     def separable(self, graph: Neighbours, candidates: Candidates, level: int) -> Verdicts:
         """Which edges some `level` candidates of one end separate. Required edges are not tested."""

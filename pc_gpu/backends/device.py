@@ -10,6 +10,7 @@ from pc_gpu.arrays import Array, DeviceArray, expand_runs, offsets_of
 from pc_gpu.backends.base import Tally
 from pc_gpu.constraints import Permissions
 from pc_gpu.correlations import Correlations
+from pc_gpu.graph.neighbours import Neighbours
 from pc_gpu.machine import free_memory
 from pc_gpu.memory import Budget
 from pc_gpu.progress import Progress
@@ -124,6 +125,9 @@ class Searcher(Protocol):
 
     def first_order_edges(self, marginal: Marginal) -> tuple[Array, int]:
         """Level 1: the surviving pairs, as int32 rows, best sorted, and the number of tests."""
+
+    def neighbours(self, n_nodes: int, edges: Array) -> Neighbours:
+        """As Neighbours.from_edges, for the edges that level 2 will start from."""
 
     def best_single(self, marginal: Marginal, x: Array, y: Array, limit: float) -> Array:
         """The least |r(x, y | k)| over level 1's candidates k of either end; infinity if none is within `limit`."""

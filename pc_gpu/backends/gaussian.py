@@ -79,6 +79,9 @@ class GaussianBackend(Backend):
         edges = edges[self._best_required_parent(*edges.T) > self.critical]
         return np.concatenate([edges, self.constraints.required]), tests
 
+    def neighbours(self, edges: Array) -> Neighbours:
+        return self._device.neighbours(self.n_variables, edges)
+
     def best_single(self, x: Array, y: Array) -> Array:
         ends = np.ascontiguousarray(x, np.int32), np.ascontiguousarray(y, np.int32)
         best = self._device.best_single(self._marginal, *ends, self._threshold(1) + BOUND_SLACK)
@@ -113,7 +116,8 @@ class GaussianBackend(Backend):
             bounded = pays[degrees] & has_sets
         search = SetSearch(
             *graph.lists,
-            *candidates,
+            candidates.indptr,
+            candidates.indices,
             level=level,
             definite=self.correlations.definite,
             bounded=bounded,

@@ -24,6 +24,7 @@ class Spread:
         self._device, self._tile, self._local, self._deep = device, tile, local, deep
         self._thinned: tuple[Marginal, Array, int] | None = None
         self.partial_correlations, self.tally_subsets = device.partial_correlations, device.tally_subsets
+        self.neighbours = device.neighbours
 
     def marginal_degrees(self, marginal: Marginal) -> Array:
         if self._tile is None:

@@ -1,5 +1,6 @@
 """The search on a device that cannot hold p x p, from standardised rows (docs/algorithm.md)."""
 
+from collections.abc import Callable
 from contextlib import closing
 from itertools import combinations, pairwise
 
@@ -82,24 +83,29 @@ def _thin_square(
     return nodes.take(edges), tests
 
 
-def _open_panel(site: Site, rules: Rules, panel: range) -> tuple[Marginal, Array]:
-    """The nodes turned round until the panel leads, and each node's new number."""
-    nodes = np.arange(site.data.n_variables, dtype=np.int32)
-    order = np.roll(nodes, -panel.start)
-    marginal = Marginal(site.data.select(order), rules[0].select(order, len(panel)), *rules[1:], is_panel=True)
-    return marginal, np.roll(nodes, panel.start)
+def _open_panel(site: Site, rules: Rules, panel: range) -> tuple[Marginal, Callable[[Array], Array]]:
+    """The nodes turned round until the panel leads, and a function that gives their new numbers."""
+    p = site.data.n_variables
+    order = np.roll(np.arange(p, dtype=np.int32), -panel.start)
+
+    def number(nodes: Array) -> Array:
+        turned = np.subtract(nodes, panel.start, order="C")
+        turned += (turned >> 31) & p
+        return turned
+
+    return Marginal(site.data.select(order), rules[0].select(order, len(panel)), *rules[1:], is_panel=True), number
 
 
 def _check_panel(site: Site, rules: Rules, panel: range, edges: Array) -> tuple[Array, Array]:
     marginal, number = _open_panel(site, rules, panel)
-    degrees = site.device.marginal_degrees(marginal)[number]
-    separated = site.device.has_single(marginal, number.take(edges[:, 0]), number.take(edges[:, 1]))
+    degrees = site.device.marginal_degrees(marginal)
+    separated = site.device.has_single(marginal, *number(edges.T))
     site.device.release()
-    return degrees, separated
+    return np.roll(degrees, panel.start), separated
 
 
 def _best_in_panel(site: Site, rules: Rules, limit: float, panel: range, x: Array, y: Array) -> Array:
     marginal, number = _open_panel(site, rules, panel)
-    best = site.device.best_single(marginal, number[x], number[y], limit)
+    best = site.device.best_single(marginal, number(x), number(y), limit)
     site.device.release()
     return best

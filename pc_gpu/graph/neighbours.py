@@ -17,10 +17,7 @@ class Candidates(NamedTuple):
 
     indptr: Array
     indices: Array
-
-    @property
-    def degrees(self) -> Array:
-        return self.indptr[1:] - self.indptr[:-1]
+    degrees: Array
 
 
 class Neighbours:
@@ -79,9 +76,10 @@ class Neighbours:
     def candidates(self, present: Array | None = None) -> Candidates:
         """The lists of all slots, or of those flagged."""
         if present is None:
-            return Candidates(self.indptr, self.indices)
-        kept = np.flatnonzero(present)
-        return Candidates(np.searchsorted(kept, self.indptr), self.indices[kept])
+            return Candidates(self.indptr, self.indices, self.degrees)
+        (kept,) = present.nonzero()
+        indptr = kept.searchsorted(self.indptr)
+        return Candidates(indptr, self.indices[kept], indptr[1:] - indptr[:-1])
 
     def can_test(self, candidates: Candidates, level: int) -> Array:
         """Per node: whether `level` of its candidates, which are among its neighbours, leave a neighbour to test."""
@@ -89,7 +87,7 @@ class Neighbours:
 
     def to_sparse(self, present: Array | None = None) -> sparse.csr_array:
         """A boolean matrix of all slots, or of those flagged."""
-        indptr, indices = self.candidates(present)
+        indptr, indices, _ = self.candidates(present)
         # SciPy's graph routines want 32-bit indices.
         indptr = indptr.astype(np.int32 if len(indices) < 2**31 else np.int64)
         return sparse.csr_array((np.ones(len(indices), bool), indices.copy(), indptr), (self.n_nodes, self.n_nodes))

@@ -23,7 +23,7 @@ TINY = Shape(
     strong=8,
     swept=2,
     block_row_multiple=2,
-    shared_side=9,
+    pivots_per_pass=3,
     search_blocks=1,
     work_per_launch=300,
     work_per_task=10,
@@ -113,11 +113,14 @@ class FakeCupy:
     def get_default_memory_pool(self):
         return SimpleNamespace(free_bytes=lambda: 0, total_bytes=lambda: 0)
 
+    def ndarray(self, shape, dtype, pointer):
+        return DeviceArray(np.ndarray(shape, dtype, pointer.buffer, pointer.offset))
+
     def asarray(self, array):
         return array if isinstance(array, DeviceArray) else DeviceArray(np.array(array))
 
     def empty(self, shape, dtype=float):
-        return DeviceArray(np.full(shape, np.nan if np.dtype(dtype).kind == "f" else 1 << 30, dtype))
+        return DeviceArray(np.full(shape, np.nan if np.dtype(dtype).kind == "f" else np.int32(0x40404040), dtype))
 
 
 @cache

@@ -8,8 +8,9 @@ import numpy as np
 
 from pc_gpu.arrays import Array
 from pc_gpu.backends.base import Tally
-from pc_gpu.backends.cpu import blas, deep, first_order, second_order, subsets
+from pc_gpu.backends.cpu import blas, deep, first_order, float_block, second_order, subsets
 from pc_gpu.backends.cpu.frames import make_scratch
+from pc_gpu.backends.cpu.rows import centre_rows
 from pc_gpu.backends.cpu.screen import STRONG, TILE, Screen, build_screen, lower_tiles, quantise
 from pc_gpu.backends.cpu.simd import FLOATS
 from pc_gpu.backends.cpu.workers import INLINE_COST, Workers
@@ -17,6 +18,7 @@ from pc_gpu.backends.device import Findings, Marginal, Resources, SetSearch
 from pc_gpu.backends.splitting import SHARES_EACH, Tasks, edge_cost, edge_costs, split_nodes
 from pc_gpu.config import NO_EVIDENCE
 from pc_gpu.correlations import Correlations
+from pc_gpu.graph.neighbours import Neighbours
 
 CACHED_ENTRIES = 1 << 16
 
@@ -45,16 +47,9 @@ class CpuDevice:
         return (6 * STRONG + 200) * n_variables + 4 * min(TILE, n_variables) ** 2 * self._workers.count
 
     def centre_rows(self, rows: Array, n: int) -> Array:
-        rows = rows[:, :n]
-        high, low = rows.max(axis=1, keepdims=True), rows.min(axis=1, keepdims=True)
-        middle = np.where(high == low, high, high / 2 + low / 2)
-        half_range = np.maximum(high - middle, middle - low)
-        rows -= middle
-        rows /= half_range + (half_range == 0)
-        rows -= rows.sum(axis=1, keepdims=True) / n
-        lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-        rows *= 1 / (lengths + (lengths == 0))[:, None]
-        return half_range[:, 0] * (lengths / n**0.5)
+        spreads = np.empty(len(rows))
+        centre_rows(rows, n, spreads)
+        return spreads
 
     def gram(self, rows: Array) -> Array:
         matrix = np.empty((len(rows), len(rows)))
@@ -102,6 +97,9 @@ class CpuDevice:
         first_order.list_survivors(alive, counts, edges)
         return edges, tests
 
+    def neighbours(self, n_nodes: int, edges: Array) -> Neighbours:
+        return Neighbours.from_edges(n_nodes, edges)
+
     def _for_pairs(self, kernel: Any, marginal: Marginal, x: Array, y: Array, limit: float, out: Array) -> Array:
         operands = *marginal.correlations.operands, self._screen(marginal)
         self._workers.run(
@@ -137,11 +135,12 @@ class CpuDevice:
             self.memory.require(blocks, f"a neighbourhood of {sizes[0]:,} variables", "Use fewer threads")
 
         self.memory.require(9 * int(search.offsets[-1]), "finding sepsets", "Use a smaller alpha")
+        screen = self._last[1] if self._last and self._last[0].correlations is correlations else None
         best_with = np.full(search.offsets[-1], np.inf)
 
         def work(queue: Array) -> int:
             if search.level == 2:
-                scratch = second_order.make_scratch(correlations, sizes[0], best_with)
+                scratch = float_block.make_scratch(correlations, screen, sizes[0], best_with)
                 return second_order.search_pairs(*correlations.operands, search, *tasks, scratch, queue)
             return deep.search_sets(*correlations.operands, search, *tasks, make_scratch(*sizes, best_with), queue)
 

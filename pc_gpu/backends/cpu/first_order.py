@@ -89,8 +89,10 @@ def _is_separated(table: Array, form: int, screen: Screen, x: int, y: int, c: fl
                 break
             tests += 1
             b = float(values[other, k])
-            if k != other and _may_separate(c, a, b, tau, screen.error) and _exact(table, form, screen, x, y, k) <= tau:
-                return True, tests
+            if k != other and _may_separate(c, a, b, tau, screen.error):
+                is_sure = _surely_separates(c, a, b, tau * tau, screen.error) and _is_candidate(screen, end, k)
+                if is_sure or _exact(table, form, screen, x, y, k) <= tau:
+                    return True, tests
     if weak_x * weak_y < product:
         return False, tests
     r, scanned = _scan(table, form, screen, x, y, c, tau, tau)

@@ -10,6 +10,7 @@ from pc_gpu.arrays import Array, aligned, round_up
 from pc_gpu.backends.cpu.entries import correlation
 from pc_gpu.backends.cpu.simd import (
     FLOATS,
+    SQUARE,
     bits,
     count_bits,
     lane,
@@ -19,6 +20,7 @@ from pc_gpu.backends.cpu.simd import (
     minimum,
     splat,
     store,
+    transpose,
 )
 from pc_gpu.backends.cpu.workers import Workers, claim_span
 from pc_gpu.backends.device import Marginal
@@ -129,9 +131,9 @@ def _store_tile(tile: Array, values: Array, transposed: Array, top: int, left: i
             store(values, top + i, left + j, minimum(maximum(load(tile, i, j), -1.0), 1.0) * SCALE)
     for band in range(left, left + width if mirror else left, STRIDE):
         for start in range(top, top + height, STRIDE):
-            for j in range(band, band + STRIDE):
-                for k in range(STRIDE):
-                    transposed[np.uint64(j), np.uint64(start + k)] = values[np.uint64(start + k), np.uint64(j)]
+            for j in range(band, band + STRIDE, SQUARE):
+                for i in range(start, start + STRIDE, SQUARE):
+                    transpose(values, i, j, transposed, j, i)
 
 
 @helper

@@ -1,98 +1,35 @@
-"""Level 2 on the CPU, where no bound pays: every pair of candidates is screened in float32.
+"""Level 2 on the CPU: every pair of candidates is screened in float32, and what that leaves open is decided in float64.
 
-With c, p, q, s, t, r the correlations of (x, y), (x, j), (y, j), (x, k), (y, k), (j, k), the ends' covariance given j
-and k, times 1 - r^2, is a polynomial whose slopes sum to at most 13. What its error leaves open is decided in float64.
+With c, p, q, s, t, r the correlations of (x, y), (x, j), (y, j), (x, k), (y, k), (j, k), all works on the ends'
+covariance K given j and k, times 1 - r^2.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from pc_gpu.arrays import Array, aligned, round_up
+from pc_gpu.arrays import Array
 from pc_gpu.backends.cpu.entries import correlation
+from pc_gpu.backends.cpu.float_block import FAR_END, MERIT, OWN, SLOPE_X, SLOPE_Y, Scratch, fill_float_block
 from pc_gpu.backends.cpu.simd import FLOATS, bits, largest, load, lowest_bit, maximum, minimum, splat, store
 from pc_gpu.backends.cpu.workers import claim, stopped
 from pc_gpu.backends.device import SetSearch
-from pc_gpu.backends.rounding import float32_error, pair_error
-from pc_gpu.config import FAVOURITES, MATRIX, MIN_VARIANCE, SINE_ROWS
-from pc_gpu.correlations import Correlations
+from pc_gpu.backends.rounding import LEAST_DEVIATION
+from pc_gpu.config import FAVOURITES, MIN_VARIANCE
 from pc_gpu.graph.neighbours import find_slot
 from pc_gpu.jit import helper, inline, kernel
 
-SAMPLES_PER_PASS = 256
-
-
-class Scratch(NamedTuple):
-    """A NaN in `block` stands for no test: the diagonal, and the node's row from its own column on."""
-
-    block: Array  # the candidates, the node, and two spare rows: for an end that is no candidate, and for merits
-    turned: Array  # some samples of the same nodes, a sample per row
-    nodes: Array
-    error: float  # of a scaled covariance, and wide enough to catch undefined tests
-    best_with: Array  # as in frames.py
-
-
-def make_scratch(correlations: Correlations, max_degree: int, best_with: Array) -> Scratch:
-    width = round_up(max_degree + 1, FLOATS)
-    samples = 0 if correlations.is_matrix else min(correlations.table.shape[1], SAMPLES_PER_PASS)
-    both = aligned(np.zeros, width + 2 + samples, width, np.float32)
-    error = pair_error(float32_error(correlations))
-    return Scratch(both[: width + 2], both[width + 2 :], np.empty(width, np.int64), error, best_with)
-
-
-@helper
-def _multiply_rows(table: Array, scratch: Scratch, size: int) -> None:
-    """Fill the block's upper triangle with dot products, four rows by one vector at a time."""
-    block, turned, nodes = scratch.block, scratch.turned, scratch.nodes
-    for first in range(0, table.shape[1], len(turned)):
-        count = min(len(turned), table.shape[1] - first)
-        for k in range(size):
-            for s in range(count):
-                turned[np.uint64(s), np.uint64(k)] = table[np.uint64(nodes[k]), np.uint64(first + s)]
-        for k in range(0, size, FLOATS):
-            for i in range(0, min(k + FLOATS, size), 4):
-                s0 = s1 = s2 = s3 = splat(np.float32(0))
-                if first:
-                    s0, s1, s2, s3 = (
-                        load(block, i, k),
-                        load(block, i + 1, k),
-                        load(block, i + 2, k),
-                        load(block, i + 3, k),
-                    )
-                for s in range(count):
-                    column, row = load(turned, s, k), turned[np.uint64(s)]
-                    s0, s1 = s0 + column * row[np.uint64(i)], s1 + column * row[np.uint64(i + 1)]
-                    s2, s3 = s2 + column * row[np.uint64(i + 2)], s3 + column * row[np.uint64(i + 3)]
-                store(block, i, k, s0)
-                store(block, i + 1, k, s1)
-                store(block, i + 2, k, s2)
-                store(block, i + 3, k, s3)
-
-
-@helper
-def _fill_block(table: Array, form: int, scratch: Scratch, degree: int) -> None:
-    block, nodes, size = scratch.block, scratch.nodes, degree + 1
-    if form != MATRIX:
-        _multiply_rows(table, scratch, size)
-    for i in range(size):
-        for k in range(i + 1, size if form == MATRIX else 0):
-            block[np.uint64(i), np.uint64(k)] = table[np.uint64(nodes[i]), np.uint64(nodes[k])]
-        for k in range(i & -FLOATS, size if form == SINE_ROWS else 0, FLOATS):
-            angle = load(block, i, k) * (math.pi / 6)
-            square = angle * angle
-            store(block, i, k, angle * (2 - square * (1 / 3 - square * (1 / 60 - square * (1 / 2520)))))
-    for i in range(size):
-        block[i, i] = math.nan
-        for k in range(i + 1, size):
-            block[np.uint64(k), np.uint64(i)] = block[np.uint64(i), np.uint64(k)]
-    for k in range(size, (size + FLOATS - 1) & -FLOATS):
-        block[degree, k] = math.nan
+# The quick bound's own rounding, and room for undefined tests.
+QUICK_ERROR = 4e-6 + LEAST_DEVIATION
+# With no more than these, ranking them costs more than it saves.
+FEW_CANDIDATES = 8
 
 
 @helper
 def _decide(table: Array, form: int, search: SetSearch, scratch: Scratch, slot: int, x: int, j: int, k: int) -> None:
-    edge, y, first, second = min(slot, search.mirror[slot]), search.indices[slot], scratch.nodes[j], scratch.nodes[k]
+    edge, y = min(slot, search.mirror[slot]), search.indices[slot]
+    first, second = scratch.nodes[min(j, k)], scratch.nodes[max(j, k)]
     p, q = correlation(table, form, x, first), correlation(table, form, y, first)
     r = correlation(table, form, first, second)
     a, b, v = correlation(table, form, x, second) - p * r, correlation(table, form, y, second) - q * r, 1 - r * r
@@ -111,7 +48,7 @@ def _decide(table: Array, form: int, search: SetSearch, scratch: Scratch, slot: 
 @inline
 def _take_favourite(block: Array, degree: int) -> int:
     """The candidate of the highest merit, which then has none."""
-    merits, top = len(block) - 1, splat(np.float32(-math.inf))
+    merits, top = block.shape[1] + MERIT, splat(np.float32(-math.inf))
     for k in range(0, degree, FLOATS):
         top = maximum(load(block, merits, k), top)
     best = largest(top)
@@ -146,39 +83,117 @@ def _next_suspect(
 
 
 @inline
+def _surely_separates(block: Array, degree: int, y: int, j: int, k: int, limit: float, error: float) -> bool:
+    p, q, r = float(block[degree, j]), float(block[y, j]), float(block[j, k])
+    a, b, v = block[degree, k] - p * r, block[y, k] - q * r, 1 - r * r
+    xx, yy = (1 - p * p) * v - a * a - error, (1 - q * q) * v - b * b - error
+    xy = abs((block[y, degree] - p * q) * v - a * b) + error
+    return min(xx, yy) > error and xy * xy <= limit * limit * xx * yy
+
+
+@inline
+def _set_quick_bound(block: Array, degree: int, y: int, balance: float, tau: float) -> float:
+    """For any balance w, sqrt(K11 K22) is at most (w K11 + K22 / w) / 2. So a separator makes this zero or less:
+
+        F = sign(c) K12 - tau (w K11 + K22 / w) / 2 = start - own_j - own_k + r (slope_x_j s + slope_y_j t - start r).
+
+    That takes a third of the operations of the test. Fills the spare rows, and returns `start`.
+    """
+    spare, sign = block.shape[1], np.float32(math.copysign(1, block[y, degree]))
+    of_x, of_y = np.float32(tau * balance / 2), np.float32(tau / balance / 2)
+    for k in range(0, degree, FLOATS):
+        p, q = load(block, degree, k), load(block, y, k)
+        slope_x, slope_y = sign * q - (of_x + of_x) * p, sign * p - (of_y + of_y) * q
+        store(block, spare + SLOPE_X, k, slope_x)
+        store(block, spare + SLOPE_Y, k, slope_y)
+        store(block, spare + OWN, k, (slope_x * p + slope_y * q) * 0.5)
+    return abs(block[y, degree]) - of_x - of_y
+
+
+@inline
+def _next_open_rows(block: Array, degree: int, y: int, j: int, start: Any, shift: Any, width: Any) -> tuple[int, int]:
+    """From row j on, the first two rows in which some |F + shift| is within the width, and a bit for each that has."""
+    spare = block.shape[1]
+    slopes_x, slopes_y, own = block[spare + SLOPE_X], block[spare + SLOPE_Y], block[spare + OWN]
+    while j < degree - 1:
+        j0, j1 = np.uint64(j), np.uint64(j + 1)
+        x0, y0, rest0 = slopes_x[j0], slopes_y[j0], start + shift - own[j0]
+        x1, y1, rest1 = slopes_x[j1], slopes_y[j1], start + shift - own[j1]
+        least0 = least1 = splat(np.float32(math.inf))
+        for k in range(j & -FLOATS, degree, FLOATS):
+            s, t, own_k = load(block, degree, k), load(block, y, k), load(block, spare + OWN, k)
+            r0, r1 = load(block, j, k), load(block, j + 1, k)
+            least0 = minimum(abs(r0 * (x0 * s + y0 * t - start * r0) - own_k + rest0), least0)
+            least1 = minimum(abs(r1 * (x1 * s + y1 * t - start * r1) - own_k + rest1), least1)
+        if bits(minimum(least0, least1) <= width):
+            return j, int(bits(least0 <= width) != 0) + 2 * int(bits(least1 <= width) != 0)
+        j += 2
+    return j, 0
+
+
+@helper
+def _search_row(
+    table: Array, form: int, search: SetSearch, scratch: Scratch, slot: int, degree: int, y: int, j: int, k: int
+) -> None:
+    """Pair j with the candidates after k."""
+    block, edge, error = scratch.block, min(slot, search.mirror[slot]), scratch.error
+    while True:
+        limit = search.limits[edge]
+        if limit < 0:
+            return
+        k = _next_suspect(block, degree, y, j, k + 1, limit, np.float32(error), search.definite)
+        if k < 0:
+            return
+        if not search.collect and _surely_separates(block, degree, y, j, k, limit, error):
+            search.limits[edge] = -1.0
+        else:
+            _decide(table, form, search, scratch, slot, scratch.nodes[degree], j, k)
+
+
+@inline
 def _search_edge(
     table: Array, form: int, search: SetSearch, scratch: Scratch, slot: int, x: int, degree: int, queue: Array
 ) -> int:
-    block, edge, error, other = (
-        scratch.block,
-        min(slot, search.mirror[slot]),
-        np.float32(scratch.error),
-        search.indices[slot],
-    )
+    block, edge, other = scratch.block, min(slot, search.mirror[slot]), search.indices[slot]
     y = find_slot(search.candidate_indptr, search.candidates, x, other) - search.candidate_indptr[x]
-    others = degree - (y >= 0)
+    others, spare, balance, tests = degree - (y >= 0), block.shape[1], 1.0, 0
     if y < 0:
-        y = len(block) - 2
+        y = spare + FAR_END
         for k in range(degree + 1):
             block[y, k] = correlation(table, form, other, scratch.nodes[k])
-    c, tests = block[y, degree], 0
-    for k in range(0, degree, FLOATS):
+    for k in range(0, degree if degree > FEW_CANDIDATES else 0, FLOATS):
         p, q = load(block, degree, k), load(block, y, k)
-        store(block, len(block) - 1, k, (c - p * q) * (p * q - c) / ((1 - p * p) * (1 - q * q)))
-    for turn in range(-FAVOURITES if degree > FLOATS else 0, degree - 1):
-        j, k = (turn, turn) if turn >= 0 else (_take_favourite(block, degree), -1)
-        if j < 0 or j == y:
-            continue
-        tests += others - 1 if turn < 0 else degree - 1 - j - (j < y < degree)
-        while True:
-            limit = search.limits[edge]
-            if limit < 0 or stopped(queue):
+        gap = block[y, degree] - p * q
+        store(block, spare + MERIT, k, gap * gap / ((p * p - 1) * (1 - q * q)))
+    for turn in range(FAVOURITES if degree > FEW_CANDIDATES else 0):
+        j = _take_favourite(block, degree)
+        if j >= 0:
+            _search_row(table, form, search, scratch, slot, degree, y, j, np.int64(-1))
+            tests += others - 1
+            if search.limits[edge] < 0:
                 return tests
-            k = _next_suspect(block, degree, y, j, k + 1, limit, error, search.definite)
-            if k < 0:
-                break
-            _decide(table, form, search, scratch, slot, x, j, k)
-    return tests
+            if turn == 0:
+                balance = math.sqrt(max(1 - block[y, j] ** 2, 1e-6) / max(1 - block[degree, j] ** 2, 1e-6))
+    # A separator has F between -(limit + tau) reach and (limit - tau) reach. When collecting, the limit soon falls.
+    balance, tau = min(max(balance, 0.25), 4.0), 0.0 if search.collect else max(search.limits[edge], 0.0)
+    reach, start, j = (
+        (balance + 1 / balance) / 2,
+        np.float32(_set_quick_bound(block, degree, y, balance, tau)),
+        np.int64(0),
+    )
+    while j < degree - 1:
+        limit = search.limits[edge]
+        if limit < 0 or stopped(queue):
+            break
+        rows, width = 3, limit * reach + (scratch.error + QUICK_ERROR) * (1 + tau * reach)
+        if search.definite:
+            j, rows = _next_open_rows(block, degree, y, j, start, np.float32(tau * reach), np.float32(width))
+        for i in range(2):
+            if rows >> i & 1 and j + i != y:
+                _search_row(table, form, search, scratch, slot, degree, y, j + i, j + i)
+        j += 2
+    left = max(others - j, 0)
+    return tests + (others * (others - 1) - left * (left - 1)) // 2
 
 
 @kernel
@@ -197,9 +212,7 @@ def search_pairs(
         for slot in range(search.indptr[x] + part[task], search.indptr[x + 1], parts[task]):
             if search.pending[slot] and search.limits[min(slot, search.mirror[slot])] >= 0 and not stopped(queue):
                 if not is_filled:
-                    for k in range(degree + 1):
-                        scratch.nodes[k] = search.candidates[begin + k] if k < degree else x
-                    _fill_block(table, form, scratch, degree)
+                    fill_float_block(table, form, scratch, search.candidates[begin : begin + degree], x)
                 is_filled = True
                 tests += _search_edge(table, form, search, scratch, slot, x, degree, queue)
                 search.pending[slot] = stopped(queue) != 0

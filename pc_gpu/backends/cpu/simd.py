@@ -16,6 +16,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 DOUBLES = 8
 FLOATS = 16
+SQUARE = 8
 
 _INT32 = ir.IntType(32)
 
@@ -202,3 +203,39 @@ def store(typing: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
         builder.store(value, address, align=matrix.dtype.bitwidth // 8)
 
     return types.void(matrix, types.intp, types.intp, vector), emit
+
+
+@intrinsic
+def transpose(typing: Any, source: Any, rows: Any, column: Any, target: Any, top: Any, left: Any) -> Any:
+    """Copy a SQUARE from source[rows, column:] to target[top:, left:], turned round. float64 may become float32.
+
+    `rows` is the first of consecutive rows, or an array that starts with the rows.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def address(matrix: Any, array: Any, row: Any, start: Any) -> tuple[Any, Any]:
+            pointer, stored = _address(context, builder, matrix, (array, row, start))
+            vector = ir.VectorType(stored.element, SQUARE)
+            return builder.bitcast(pointer, vector.as_pointer()), vector
+
+        def row_of_source(step: Any) -> Any:
+            if isinstance(rows, types.Array):
+                return builder.load(builder.gep(context.make_array(rows)(context, builder, values[1]).data, [step]))
+            return builder.add(context.cast(builder, values[1], rows, types.intp), step)
+
+        steps, vectors = [context.get_constant(types.intp, i) for i in range(SQUARE)], []
+        wanted = ir.VectorType(context.get_data_type(target.dtype), SQUARE)
+        for step in steps:
+            pointer, stored = address(source, values[0], row_of_source(step), values[2])
+            loaded = builder.load(pointer, align=source.dtype.bitwidth // 8, typ=stored)
+            vectors.append(loaded if stored == wanted else builder.fptrunc(loaded, wanted))
+        half = SQUARE // 2
+        zips = [[start + i // 2 + i % 2 * SQUARE for i in range(SQUARE)] for start in (0, half)]
+        masks = [ir.Constant(ir.VectorType(_INT32, SQUARE), lanes) for lanes in zips]
+        for _ in range(half.bit_length()):
+            vectors = [builder.shuffle_vector(vectors[i], vectors[i + half], m) for i in range(half) for m in masks]
+        for step, vector in zip(steps, vectors, strict=True):
+            pointer, _ = address(target, values[3], builder.add(values[4], step), values[5])
+            builder.store(vector, pointer, align=target.dtype.bitwidth // 8)
+
+    return types.void(source, rows, types.intp, target, types.intp, types.intp), emit

@@ -4,18 +4,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pc_gpu.arrays import Array, DeviceArray
+from pc_gpu.arrays import Array, DeviceArray, offsets_of
 from pc_gpu.backends.base import Tally
 from pc_gpu.backends.cuda.pacing import Pacing
 from pc_gpu.backends.cuda.runtime import Gpu
-from pc_gpu.backends.cuda.search import LevelSearch
+from pc_gpu.backends.cuda.search import BYTES_PER_SLOT, LevelSearch, Resident
 from pc_gpu.backends.device import Findings, Marginal, Resources, SetSearch
 from pc_gpu.config import MATRIX
 from pc_gpu.constraints import Permissions
 from pc_gpu.correlations import Correlations
+from pc_gpu.graph.neighbours import Neighbours
 from pc_gpu.memory import Budget
 
 WALK_FIELDS = 4  # as in subsets.cu
+# The host is the quicker to make lists of fewer edges, and sorting denser ones would make too long a launch.
+LEAST_EDGES_LISTED, MOST_COMPARISONS = 8000, 1 << 37
 
 
 class Survey(NamedTuple):
@@ -35,9 +38,10 @@ class CudaDevice:
         self._gpu, self._pacing = gpu, Pacing(gpu, resources.progress, self.memory)
         self._formed: tuple[DeviceArray, DeviceArray] | None = None  # rows, and their matrix
         self._last: Survey | None = None
+        self._resident: Resident = []
 
     def release(self) -> None:
-        self._formed = self._last = None
+        self._formed, self._last, self._resident = None, None, []
         # Blocks that the pool keeps would count against the limit, and the next tile may have another shape.
         with self.activated():
             if (pool := self.xp.get_default_memory_pool()).total_bytes() > self.memory.total / 2:
@@ -116,6 +120,25 @@ class CudaDevice:
             found.append(edges.get())
         return found[0] if len(found) == 1 else np.concatenate([np.empty((0, 2), np.int32), *found]), tests
 
+    def neighbours(self, n_nodes: int, edges: Array) -> Neighbours:
+        xp, gpu, n_slots = self.xp, self._gpu, edges.size
+        if len(edges) < LEAST_EDGES_LISTED or not self.memory.fits(BYTES_PER_SLOT * n_slots):
+            return Neighbours.from_edges(n_nodes, edges)
+        ends, grid = (*gpu.upload(np.ascontiguousarray(edges, np.int32)), n_slots), -(-n_slots // gpu.shape.block)
+        degrees, unsorted = xp.zeros(n_nodes, np.int32), xp.empty(n_slots, np.int32)
+        gpu.launch("scatter_ends", grid, *ends, degrees, None, None)
+        counts = degrees.get().astype(np.int64)
+        if counts @ counts > MOST_COMPARISONS:
+            return Neighbours.from_edges(n_nodes, edges)
+        starts = offsets_of(counts)
+        indptr, indices, mirror = *gpu.upload(starts), xp.empty(n_slots, np.int32), xp.empty(n_slots, np.int64)
+        gpu.launch("scatter_ends", grid, *ends, xp.zeros(n_nodes, np.int32), indptr, unsorted)
+        gpu.launch("sort_lists", grid, indptr, n_nodes, unsorted, indices)
+        gpu.launch("find_mirrors", grid, indptr, n_nodes, indices, mirror)
+        graph = Neighbours(starts, indices.get(), mirror.get())
+        self._resident = list(zip(graph.lists, (indptr, indices, mirror), strict=True))
+        return graph
+
     def _for_pairs(
         self, name: str, operands: tuple[Any, ...], marginal: Marginal, x: Array, y: Array, limit: float, dtype: type
     ) -> Array:
@@ -136,7 +159,7 @@ class CudaDevice:
         return self._for_pairs("has_single", survey.operands + survey.strong, marginal, x, y, marginal.tau1, bool)
 
     def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> Findings:
-        return LevelSearch(self._pacing, self._table(correlations), search, nodes).run()
+        return LevelSearch(self._pacing, self._table(correlations), search, nodes, self._resident).run()
 
     def tally_subsets(self, correlations: Correlations, pools: Array, tasks: Array, sizes: Array) -> Tally:
         xp, gpu, pool_size, n_sizes = self.xp, self._gpu, pools.shape[1], sizes.shape[1]

@@ -20,28 +20,33 @@ REPORT_SECONDS = 0.5
 # So that a hub does not finish long after the rest: the thread blocks that share its block, and the warps its edge.
 LEAST_PARTS = MOST_PARTS = 8
 
+Resident = list[tuple[Array, DeviceArray]]  # lists that the card made, and so need not be sent
+
 
 class LevelSearch:
     """One SetSearch on the card. `table` is the first three arguments of the kernels."""
 
-    def __init__(self, pacing: Pacing, table: tuple[Any, ...], search: SetSearch, nodes: Array) -> None:
+    def __init__(
+        self, pacing: Pacing, table: tuple[Any, ...], search: SetSearch, nodes: Array, resident: Resident
+    ) -> None:
         self._pacing, self._gpu, self._xp, self._table, self._search = pacing, pacing.gpu, pacing.gpu.xp, table, search
-        self._nodes, indptr, n_slots = nodes, search.candidate_indptr, len(search.indices)
-        self._degrees = indptr[1:] - indptr[:-1]
-        self._max_degree = int(self._degrees[nodes].max())
-        multiple, sizes = self._gpu.shape.block_row_multiple, np.zeros(len(self._degrees), np.int64)
-        sizes[nodes] = (self._degrees[nodes] + 1) * ((self._degrees[nodes] + multiple) & -multiple)
-        self._sizes, self._starts = sizes, offsets_of(sizes)
+        self._degrees = search.candidate_indptr[1:] - search.candidate_indptr[:-1]
+        degrees, multiple, n_slots = self._degrees[nodes], self._gpu.shape.block_row_multiple, len(search.indices)
+        self._max_degree, self._sizes = int(degrees.max()), np.zeros(len(self._degrees), np.int64)
+        self._sizes[nodes] = (degrees + 2) * ((degrees + multiple) & -multiple)
+        self._starts = offsets_of(self._sizes)
         needed = BYTES_PER_SLOT * n_slots + 8 * int(search.offsets[-1]) + 8 * self._max_degree**2
         pacing.memory.require(needed, f"{n_slots // 2:,} edges", 'Use backend="cpu"')
 
-        upload, xp = self._gpu.upload, self._xp
-        self._starts_there, indptr, indices, mirror, pending, self._limits = upload(
-            self._starts, indptr, search.indices, search.mirror, search.pending, search.limits
-        )
-        self._lists = indptr, indices if search.candidates is search.indices else upload(search.candidates)[0]
-        self._graph, self._undefined = (indices, mirror), xp.zeros(n_slots, bool)
-        self._notes = (*upload(search.offsets), xp.full(search.offsets[-1], np.inf)) if search.collect else (None, None)
+        xp = self._xp
+        known: Any = {id(array): copy for array, copy in resident}
+        graph = search.candidate_indptr, search.candidates, search.indices, search.mirror
+        wanted = self._starts, *graph, search.pending, search.limits, search.offsets if search.collect else None
+        missing = {id(array): array for array in wanted if array is not None and id(array) not in known}
+        known.update(zip(missing, self._gpu.upload(*missing.values()), strict=True))
+        self._starts_there, *lists, pending, self._limits, offsets = (known.get(id(array)) for array in wanted)
+        self._lists, self._graph, self._undefined = lists[:2], lists[2:], xp.zeros(n_slots, bool)
+        self._notes = offsets, xp.full(int(search.offsets[-1]), np.inf) if search.collect else None
         self._answers = *self._graph, pending, self._limits, self._undefined, search.tie, *self._notes
         self._tests, self._reported = 0, time.monotonic()
 
@@ -99,30 +104,37 @@ class LevelSearch:
             self._tests += int(counters.get()[2])
             self._pulse(some.stop)
 
-    def _weights(self, blocks: tuple[Any, ...], run: slice) -> DeviceArray:
-        weights, nodes = self._xp.zeros(len(self._search.candidates)), self._search.bounded[run].nonzero()[0]
+    def _find_floors(self, blocks: tuple[Any, ...], run: slice) -> None:
+        (nodes,) = self._search.bounded[run].nonzero()
         if len(nodes) and len(nodes := nodes[self._sizes[run][nodes] > 0] + run.start):
             width = int(self._degrees[nodes].max()) + 1
             grid = self._pacing.fitting(min(len(nodes), 4 * self._gpu.multiprocessors), width * width)
             scratch = self._xp.empty(grid * width * width)
             for batch in self._pacing.batches(len(nodes), 8 * width**3):
                 (some,) = self._gpu.upload(nodes[batch])
-                self._gpu.launch("find_floors", grid, *blocks, some, len(some), width, scratch, weights)
-        return weights
+                self._gpu.launch("find_floors", grid, *blocks, some, len(some), width, scratch)
 
     def _search_deep(self, blocks: tuple[Any, ...], run: slice, slots: range) -> None:
         gpu, xp, shape, level = self._gpu, self._xp, self._gpu.shape, self._search.level
         width, warps = round_up(self._max_degree, 4), shape.block // shape.warp
         per_block = warps * level * (FRAME_ROWS * width + shape.frame_doubles)
         grid = self._pacing.fitting(gpu.multiprocessors * shape.search_blocks, per_block)
-        operands = *self._table, *blocks, *self._answers, self._weights(blocks, run), level, width
+        self._find_floors(blocks, run)
+        operands = *self._table, *blocks, *self._answers, level, width
         scratch, first_slot = xp.empty(grid * per_block), slots.start
         tasks: DeviceArray = ()
         while len(tasks) or first_slot < slots.stop:
             # A warp hands back at most one tree per launch.
             handed_back = xp.empty((grid * warps * (level - 2) * shape.split, TASK_HEADER + level), np.int64)
             counters, n_tasks = xp.zeros(3, np.uint64), len(tasks)
-            queue = tasks if n_tasks else None, n_tasks, first_slot, slots.stop, handed_back, counters
+            queue = (
+                tasks if n_tasks else None,
+                n_tasks,
+                first_slot,
+                n_tasks + slots.stop - first_slot,
+                handed_back,
+                counters,
+            )
             gpu.launch("search_sets", grid, *operands, *queue, scratch)
             claimed, n_handed_back, n_tests = counters.get().tolist()
             first_slot, self._tests = min(first_slot + max(claimed - n_tasks, 0), slots.stop), self._tests + n_tests

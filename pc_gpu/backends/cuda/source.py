@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pc_gpu import config
 
-FILES = ("common", "rows", "first_order", "blocks", "second_order", "floors", "deep", "subsets")
+FILES = ("common", "rows", "first_order", "lists", "blocks", "second_order", "floors", "deep", "subsets")
 OPTIONS = ("--std=c++17",)
 
 
@@ -16,10 +16,10 @@ class Shape:
     warp: int = 32
     block: int = 256
     strong: int = 64  # neighbours listed per node at level 1, in whole warps
-    swept: int = 16  # of them, those that are tried on a whole row
+    swept: int = 8  # of them, those that are tried on a whole row
     sweep_step: int = 2  # at a time
     block_row_multiple: int = 8  # entries, so that the rows of a node's block start on memory sectors
-    shared_side: int = 60  # of the largest square that is inverted in shared memory
+    pivots_per_pass: int = 8  # when inverting for floors
     search_blocks: int = 2  # resident on each multiprocessor during a deep level
     work_per_launch: int = 1 << 16  # a warp's budget, in passes of its lanes over candidates
     work_per_task: int = 64  # between a warp's looks at whether the queue has run dry
