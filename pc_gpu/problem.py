@@ -1,5 +1,6 @@
 """Turns a study into back ends that are ready to search."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -34,6 +35,8 @@ from pc_gpu.study import Study
 
 # With this many samples per variable, duplicates are found sooner in the matrix than in the rows.
 MATRIX_FIRST = 8
+# The host turns this many values into rows, and checks them for duplicates, sooner than a GPU can be told to.
+HOST_ENTRIES = 300_000
 
 
 class Problem(NamedTuple):
@@ -112,10 +115,14 @@ def problems_on(
         for each in devices:
             stack.callback(each.release)
         stack.enter_context(device.activated())
-        correlations, scales, n = known or standardise(dataset, device, plan.keeps_matrix)
+        is_small = (
+            not (plan.keeps_matrix or is_on_gpu(dataset.values)) and math.prod(dataset.values.shape) <= HOST_ENTRIES
+        )
+        preparer = CpuDevice(device.resources) if is_small else device
+        correlations, scales, n = known or standardise(dataset, preparer, plan.keeps_matrix)
         if plan.keeps_matrix and MATRIX_FIRST * correlations.n_variables <= n:
             correlations = correlations.formed(device.gram)
-        reduction, searched = find_reduction(correlations, scales == 0, constraints.regulator, device), constraints
+        reduction, searched = find_reduction(correlations, scales == 0, constraints.regulator, preparer), constraints
         if not reduction.is_identity:
             if warns:
                 warn_of_degenerate_columns(dataset.names, reduction.constants(), reduction.duplicates())
@@ -125,6 +132,7 @@ def problems_on(
             searched = constraints.merge(reduction.node, len(reduction.searched))
         if plan.keeps_matrix:
             correlations = correlations.formed(device.gram)
+        prepared, correlations = correlations, correlations.to(device.xp)
         tile = plan.tile if plan.tile and plan.tile < correlations.n_variables else None
         searcher = _combine(devices, tile, correlations, gains_from_gpu(dataset), options, stack)
 
@@ -134,7 +142,7 @@ def problems_on(
 
         yield pose
         # Results that are kept must not fill the card.
-        kept = correlations if is_on_gpu(dataset.values) else correlations.to(np)
+        kept = prepared if is_on_gpu(dataset.values) else prepared.to(np)
         for backend in posed:
             backend.detach(kept)
 

@@ -164,21 +164,21 @@ class Result:
             members = np.union1d(*sepset_members(backend, self._search, *nodes.tolist())[1:])
         return tuple(self.names[variable] for variable in np.sort(self._reduction.searched[members]))
 
-    def _digraph(self, slots: Array, **attributes: Array) -> "networkx.DiGraph":
+    def _digraph(self, slots: Array, *attributes: Iterable[dict[str, Any]]) -> "networkx.DiGraph":
         import networkx
 
-        graph, names = networkx.DiGraph(), self.names
-        graph.add_nodes_from(names)
-        source, target = self._graph.owners[slots], self._graph.indices[slots]
-        rows = zip(source.tolist(), target.tolist(), *(column.tolist() for column in attributes.values()), strict=True)
-        graph.add_edges_from((names[x], names[y], dict(zip(attributes, rest, strict=True))) for x, y, *rest in rows)
+        graph, name = networkx.DiGraph(), self.names.__getitem__
+        graph.add_nodes_from(self.names)
+        sources, targets = (map(name, ends[slots].tolist()) for ends in (self._graph.owners, self._graph.indices))
+        graph.add_edges_from(zip(sources, targets, *attributes, strict=True))
         return graph
 
     def to_networkx(self) -> "networkx.DiGraph":
         """The CPDAG. An undirected edge is a pair of opposite arcs; each arc has `type` and `conflict`."""
         arcs = np.flatnonzero(~self._directed[self._graph.mirror])
-        types = np.array(EDGE_TYPES, object)[self._directed[arcs].astype(int)]
-        return self._digraph(arcs, type=types, conflict=self._conflict[arcs])
+        # NetworkX copies them for each arc.
+        kinds = np.array([{"type": kind, "conflict": conflict} for kind in EDGE_TYPES for conflict in (False, True)])
+        return self._digraph(arcs, kinds[2 * self._directed[arcs] + self._conflict[arcs]])
 
     def to_dag(self, strict: bool = False) -> "networkx.DiGraph":
         """A DAG of the CPDAG's class.

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pc_gpu import CudaUnavailableError, degenerate, standardising
+from pc_gpu import CudaUnavailableError, degenerate, problem, standardising
 from pc_gpu.backends import gaussian
 from pc_gpu.backends.cpu import screen, workers
 from pc_gpu.backends.cuda import device, pacing, runtime
@@ -57,7 +57,7 @@ def shrink_batches(monkeypatch):
     monkeypatch.setattr(workers, "INLINE_COST", 1)
     monkeypatch.setattr(workers, "usable_cpus", lambda: 3)
     monkeypatch.setattr(device, "LEAST_EDGES_LISTED", 20)
-    monkeypatch.setattr(runtime, "PACKED_BYTES", 2000)
+    monkeypatch.setattr(problem, "HOST_ENTRIES", 0)
     monkeypatch.setattr(pacing, "OPERATIONS_PER_LAUNCH", 30_000)
     monkeypatch.setattr(pacing, "SCRATCH_DOUBLES", 3000)
     monkeypatch.setattr(workers, "COST_PER_THREAD", 1)

@@ -16,7 +16,7 @@ if __name__ == "__main__":
     if not emulated:
         # Without the pool each array is an allocation of its own, whose bounds the sanitizer knows.
         gpu.xp.cuda.set_allocator(None)
-    runtime.PACKED_BYTES, device.LEAST_EDGES_LISTED = 0, 1
+    problem.HOST_ENTRIES, device.LEAST_EDGES_LISTED = 0, 1
     runtime.open_gpu = lambda number: gpu
     for data in factor_data(15 if emulated else 45, 800, seed=0, factors=3), factor_data(177, 12, seed=1):
         assert (pc_gpu.pc(data, backend="cuda").adjacency != pc_gpu.pc(data, backend="cpu").adjacency).nnz == 0

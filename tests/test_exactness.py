@@ -6,7 +6,10 @@ import pytest
 
 import pc_gpu
 from pc_gpu.backends import gaussian, plan
+from pc_gpu.backends.choice import open_device
 from pc_gpu.backends.cpu import workers
+from pc_gpu.backends.cuda import device
+from pc_gpu.backends.device import Resources
 from tests.problems import factor_data
 
 PROBLEMS = {"deep": factor_data(45, 2500, 1, factors=4), "wide": factor_data(700, 60, 2, factors=5)}
@@ -32,6 +35,19 @@ def test_the_bound_on_large_neighbourhoods(real_backend, monkeypatch):
     bounded = pc_gpu.pc(PROBLEMS["deep"], 0.01, backend=real_backend)
     monkeypatch.setattr(gaussian, "MAX_BOUNDED_DEGREE", 0)
     assert_same(bounded, pc_gpu.pc(PROBLEMS["deep"], 0.01, backend="cpu"))
+
+
+@pytest.mark.parametrize("is_sorted", [True, False])
+def test_every_device_makes_the_same_lists(backend, is_sorted):
+    rng, p = np.random.default_rng(0), 60 if backend == "cpu" or device.LEAST_EDGES_LISTED < 100 else 600
+    dense = np.triu(rng.random((p, p)) < 0.3, 1)
+    dense[[0, 7, -1]] = dense[:, [0, 7, -1]] = False
+    edges = np.argwhere(dense) if is_sorted else rng.permuted(rng.permutation(np.argwhere(dense)), axis=1)
+    graph = open_device(backend, True, Resources.unlimited()).neighbours(p, edges)
+    np.testing.assert_array_equal([graph.owners, graph.indices], (dense | dense.T).nonzero())
+    np.testing.assert_array_equal(
+        [graph.indices[graph.mirror], graph.owners[graph.mirror]], [graph.owners, graph.indices]
+    )
 
 
 def test_dot_products_and_the_matrix_agree(real_backend, monkeypatch):

@@ -9,6 +9,15 @@ from scipy.stats import norm
 import pc_gpu
 from pc_gpu import evidence
 from pc_gpu.backends import plan
+from pc_gpu.backends.choice import open_device
+from pc_gpu.backends.cpu import float_block
+from pc_gpu.backends.cpu.device import CpuDevice
+from pc_gpu.backends.device import Resources
+from pc_gpu.backends.gaussian import GaussianBackend
+from pc_gpu.constraints import Constraints
+from pc_gpu.graph.neighbours import Neighbours
+from pc_gpu.inputs import read_dataset
+from pc_gpu.standardising import standardise
 from tests.problems import (
     assert_agrees,
     data_with_correlations,
@@ -109,6 +118,37 @@ def test_threshold_at_level_2_from_rows(backend, n, offset, monkeypatch):
     monkeypatch.setattr(plan, "MATRIX_TO_DATA", 0)
     result = pc_gpu.pc(data_with_correlations(matrix, n), alpha, backend=backend, max_level=2)
     assert result.skeleton[2, 3] == (offset < 0)
+
+
+@pytest.mark.parametrize("source", ["matrix", "screen", "products"])
+@pytest.mark.parametrize("seed", range(2))
+def test_level_2_finds_a_lone_separator_among_many_candidates(backend, seed, source, monkeypatch):
+    """Edges of a complete graph, each with the threshold a hair from its best pair, which is rarely a favourite."""
+    p, n, rng = 37, 200, np.random.default_rng(seed)
+    data = factor_data(p, n, seed, factors=6, noise=rng.uniform(0.1, 1.5, p))
+    matrix, rows = (
+        np.corrcoef(data.T),
+        standardise(read_dataset(data, None), CpuDevice(Resources.unlimited()), False)[0],
+    )
+    if source == "products":
+        monkeypatch.setattr(float_block, "CACHED_SCREEN_BYTES", 0)
+        monkeypatch.setattr(float_block, "DEAR_PRODUCT", np.inf)
+    device = open_device(backend, True, Resources.unlimited())
+    correlations = rows.to(device.xp).formed(device.gram) if source == "matrix" else rows.to(device.xp)
+    everyone = Neighbours.from_edges(p, np.argwhere(np.tri(p, k=-1))).candidates()
+    for pair in np.sort(rng.permutation(p)[:12].reshape(-1, 1, 2)):
+        sets = list(combinations(set(range(p)) - set(pair[0]), 2))
+        sizes = np.abs([partial_correlation(matrix, *pair[0], given) for given in sets])
+        for offset in -1e-10, 1e-10:
+            critical = np.arctanh(sizes.min() + offset) * np.sqrt(n - 5)
+            tests = GaussianBackend(correlations, n, Constraints.none(p), critical, device)
+            if source == "screen":
+                tests.marginal_level()
+            assert tests.separable(Neighbours.from_edges(p, pair), everyone, 2).separated.tolist() == [offset > 0] * 2
+        tests.critical = 100
+        found = tests.best_sets(everyone, 2, pair)
+        assert set(found.member) == set(sets[sizes.argmin()])
+        assert found.statistic == pytest.approx(np.arctanh(sizes.min()) * np.sqrt(n - 5), abs=1e-10)
 
 
 def tied_correlations(seed):

@@ -71,7 +71,7 @@ class SetSearch(NamedTuple):
     candidates: Array
     level: int
     definite: bool  # whether the correlations are known to be positive semidefinite, as those of data are
-    bounded: Array  # per node: whether variance floors are worth finding
+    bounded: Array  # per node: whether it has edges to search, and variance floors are worth finding
     pending: Array  # per slot: whether it is still to be searched from its owner's side
     limits: Array  # per edge: the |r| to get within; negative for an edge that is not, or no longer, searched
     undefined: Array  # per edge: whether it met an undefined test
@@ -99,6 +99,7 @@ class SetSearch(NamedTuple):
             mirror=np.roll(np.arange(2 * count), count),
             candidate_indptr=offsets_of(lengths),
             candidates=self.candidates[self.candidate_indptr[node] + place],
+            bounded=self.bounded & (n_edges > 0),
             pending=np.arange(2 * count) < count,
             limits=np.tile(self.limits[np.minimum(slots, self.mirror[slots])], 2),
             undefined=np.zeros(2 * count, bool),

@@ -1,6 +1,5 @@
 """The search on a device that cannot hold p x p, from standardised rows (docs/algorithm.md)."""
 
-from collections.abc import Callable
 from contextlib import closing
 from itertools import combinations, pairwise
 
@@ -9,6 +8,7 @@ import numpy as np
 from pc_gpu.arrays import Array
 from pc_gpu.backends.crew import Crew, Site
 from pc_gpu.backends.device import Device, Marginal, Rules
+from pc_gpu.jit import kernel
 
 
 class Tiles:
@@ -54,12 +54,15 @@ class Tiles:
                     kept = ~separated
                     if checked is not work["edges"]:  # another device has thinned them meanwhile
                         kept = np.isin(work["edges"] @ [self._p, 1], checked[kept] @ [self._p, 1], assume_unique=True)
-                    work.update(edges=work["edges"].compress(kept, axis=0), degrees=work["degrees"] + degrees)
+                    # As one number a row, which NumPy picks several times sooner.
+                    left = work["edges"].view(np.int64)[:, 0][kept].view(np.int32).reshape(-1, 2)
+                    work.update(edges=left, degrees=work["degrees"] + degrees)
                     finish(panels, number)
             return work["degrees"], work["edges"], int(work["tests"])
 
     def best_single(self, x: Array, y: Array, limit: float) -> Array:
-        best, jobs = np.full(len(x), np.inf), [(None, (self._rules, limit, panel, x, y)) for panel in self._panels]
+        best, pairs = np.full(len(x), np.inf), np.column_stack([x, y])
+        jobs = [(None, (self._rules, limit, panel, pairs)) for panel in self._panels]
         with closing(self._crew.map(_best_in_panel, jobs, len(jobs))) as answers:
             for _, found in answers:
                 np.minimum(best, found, out=best)
@@ -83,29 +86,33 @@ def _thin_square(
     return nodes.take(edges), tests
 
 
-def _open_panel(site: Site, rules: Rules, panel: range) -> tuple[Marginal, Callable[[Array], Array]]:
-    """The nodes turned round until the panel leads, and a function that gives their new numbers."""
-    p = site.data.n_variables
+def _open_panel(site: Site, rules: Rules, panel: range, pairs: Array) -> tuple[Marginal, Array, Array]:
+    """The nodes turned round until the panel leads, and the new numbers of the pairs' ends."""
+    p, ends = site.data.n_variables, np.empty((2, len(pairs)), np.int32)
     order = np.roll(np.arange(p, dtype=np.int32), -panel.start)
+    _turn(np.ascontiguousarray(pairs, np.int32), panel.start, p, ends)
+    return (
+        Marginal(site.data.select(order), rules[0].select(order, len(panel)), *rules[1:], is_panel=True),
+        ends[0],
+        ends[1],
+    )
 
-    def number(nodes: Array) -> Array:
-        turned = np.subtract(nodes, panel.start, order="C")
-        turned += (turned >> 31) & p
-        return turned
 
-    return Marginal(site.data.select(order), rules[0].select(order, len(panel)), *rules[1:], is_panel=True), number
+@kernel
+def _turn(pairs: Array, start: int, p: int, ends: Array) -> None:
+    for i in range(len(pairs)):
+        for end in range(2):
+            ends[end, i] = pairs[i, end] - start + p * (pairs[i, end] < start)
 
 
 def _check_panel(site: Site, rules: Rules, panel: range, edges: Array) -> tuple[Array, Array]:
-    marginal, number = _open_panel(site, rules, panel)
-    degrees = site.device.marginal_degrees(marginal)
-    separated = site.device.has_single(marginal, *number(edges.T))
+    marginal, x, y = _open_panel(site, rules, panel, edges)
+    degrees, separated = site.device.marginal_degrees(marginal), site.device.has_single(marginal, x, y)
     site.device.release()
     return np.roll(degrees, panel.start), separated
 
 
-def _best_in_panel(site: Site, rules: Rules, limit: float, panel: range, x: Array, y: Array) -> Array:
-    marginal, number = _open_panel(site, rules, panel)
-    best = site.device.best_single(marginal, number(x), number(y), limit)
+def _best_in_panel(site: Site, rules: Rules, limit: float, panel: range, pairs: Array) -> Array:
+    best = site.device.best_single(*_open_panel(site, rules, panel, pairs), limit)
     site.device.release()
     return best

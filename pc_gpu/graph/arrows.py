@@ -11,6 +11,9 @@ from pc_gpu.jit import inline, kernel
 
 GROUPS_PER_CALL = 4096
 _WAITING = -1
+# When a node was reached, the earliest open node that it leads back to or else its component, the next slot to follow,
+# and the stack of open nodes.
+_REACHED, _EARLIEST, _NEXT_SLOT, _OPEN = range(4)
 Pulse = Callable[[float], None] | None  # told the share that is done, and may raise to stop the work
 
 
@@ -27,12 +30,13 @@ class Arrows(NamedTuple):
     height: Array  # per node: above that of each parent, which confines the search for a cycle
     visited: Array  # per node, the number of the last search that reached it; then the count of searches
     stack: Array
+    walk: Array  # per node, the rows below: for finding strongly connected components
 
 
 def no_arrows(graph: Neighbours) -> Arrows:
     n = graph.n_nodes
     directed, conflict, barred, proposed = np.zeros((4, len(graph.indices)), bool)
-    nodes = np.zeros(n, np.int64), np.zeros(n + 1, np.int64), np.empty(n, np.int64)
+    nodes = np.zeros(n, np.int64), np.zeros(n + 1, np.int64), np.empty(n, np.int64), np.zeros((4, n), np.int64)
     return Arrows(*graph.lists, directed, conflict, barred, proposed, *nodes)
 
 
@@ -55,32 +59,82 @@ def add_together(arrows: Arrows, slots: Array) -> None:
 
 
 @inline
-def _reaches(arrows: Arrows, source: int, target: int, horizon: int) -> bool:
-    """Follow arrows and proposals through nodes of a height up to `horizon`."""
-    visited, stack = arrows.visited, arrows.stack
+def _reaches(arrows: Arrows, source: int, target: int) -> bool:
+    visited, stack, horizon = arrows.visited, arrows.stack, arrows.height[target]
     visited[-1] += 1
     search = visited[source] = visited[-1]
-    stack[0], waiting = source, int(arrows.height[source] <= horizon)
+    stack[0], waiting = source, int(arrows.height[source] < horizon)
     while waiting:
         waiting -= 1
         node = stack[waiting]
         for slot in range(arrows.indptr[node], arrows.indptr[node + 1]):
-            if arrows.directed[slot] or arrows.proposed[slot]:
+            if arrows.directed[slot]:
                 child = arrows.indices[slot]
                 if child == target:
                     return True
-                if visited[child] != search and arrows.height[child] <= horizon:
+                if visited[child] != search and arrows.height[child] < horizon:
                     visited[child], stack[waiting] = search, child
                     waiting += 1
     return False
 
 
 @inline
-def _clashes(arrows: Arrows, slot: int, horizon: int) -> bool:
+def _clashes(arrows: Arrows, slot: int) -> bool:
+    """With the graph as it stands."""
     if arrows.directed[slot] or arrows.directed[arrows.mirror[slot]] or arrows.barred[slot]:
         return not arrows.directed[slot]
-    tail, head = np.int64(arrows.indices[arrows.mirror[slot]]), np.int64(arrows.indices[slot])
-    return _reaches(arrows, head, tail, max(horizon, arrows.height[tail]))
+    return _reaches(arrows, np.int64(arrows.indices[slot]), np.int64(arrows.indices[arrows.mirror[slot]]))
+
+
+@inline
+def _label_components(arrows: Arrows, root: int, since: int, horizon: int) -> None:
+    """Tarjan's method along arrows and proposals, from `root` and through nodes of a height up to `horizon`.
+
+    Nodes reached after `since` get a negative label, which they share with those that are on a cycle with them.
+    """
+    walk, path, clock = arrows.walk, arrows.stack, arrows.visited[-1:]
+    path[0], depth, n_open = root, int(walk[_REACHED, root] <= since), 0
+    while depth:
+        node = path[depth - 1]
+        if walk[_REACHED, node] <= since:
+            clock[0] += 1
+            walk[_REACHED, node] = walk[_EARLIEST, node] = clock[0]
+            walk[_NEXT_SLOT, node], walk[_OPEN, n_open], n_open = arrows.indptr[node], node, n_open + 1
+        slot = walk[_NEXT_SLOT, node]
+        if slot == arrows.indptr[node + 1]:
+            depth -= 1
+            while walk[_EARLIEST, node] == walk[_REACHED, node]:
+                n_open -= 1
+                walk[_EARLIEST, walk[_OPEN, n_open]] = -walk[_REACHED, node]
+            continue
+        child = arrows.indices[slot]
+        if (arrows.directed[slot] or arrows.proposed[slot]) and arrows.height[child] <= horizon:
+            if walk[_REACHED, child] <= since:
+                path[depth], depth = child, depth + 1
+                continue
+            if walk[_EARLIEST, child] > 0:
+                walk[_EARLIEST, node] = min(walk[_EARLIEST, node], walk[_EARLIEST, child])
+        walk[_NEXT_SLOT, node] += 1
+
+
+@inline
+def _withhold_cycles(arrows: Arrows, proposals: Array, accepted: Array) -> None:
+    """Among proposals that are each acceptable alone, those that close a cycle together."""
+    indices, since, horizon = arrows.indices, arrows.visited[-1], np.int64(-1)
+    for i in range(len(proposals)):
+        for side in range(2 * accepted[i]):
+            slot = proposals[i, side]
+            if not arrows.directed[slot]:
+                arrows.proposed[slot], horizon = True, max(horizon, arrows.height[indices[arrows.mirror[slot]]])
+    for i in range(len(proposals)):
+        for side in range(2):
+            slot = proposals[i, side]
+            head, tail = np.int64(indices[slot]), indices[arrows.mirror[slot]]
+            if accepted[i] and arrows.proposed[slot]:
+                _label_components(arrows, head, since, horizon)
+                accepted[i] = arrows.walk[_EARLIEST, head] != arrows.walk[_EARLIEST, tail]
+    for i in range(len(proposals)):
+        arrows.proposed[proposals[i, 0]] = arrows.proposed[proposals[i, 1]] = False
 
 
 @inline
@@ -108,22 +162,12 @@ def _insert(arrows: Arrows, slot: int) -> None:
 def _add_groups(arrows: Arrows, proposals: Array, starts: Array, accepted: Array) -> None:
     for group in range(len(starts) - 1):
         begin, end = starts[group], starts[group + 1]
-        horizon = np.int64(-1)
         for i in range(begin, end):
             accepted[i] = True
-        # First each against the graph as it stands; then, if there are several, against each other.
-        for together in range(1 + (end - begin > 1)):
-            for i in range(begin, end if together else begin):
-                for side in range(2 * accepted[i]):
-                    slot = proposals[i, side]
-                    if not arrows.directed[slot]:
-                        arrows.proposed[slot] = True
-                        horizon = max(horizon, arrows.height[arrows.indices[arrows.mirror[slot]]])
-            for i in range(begin, end):
-                for side in range(1 + (proposals[i, 0] != proposals[i, 1])):
-                    accepted[i] = accepted[i] and not _clashes(arrows, proposals[i, side], horizon)
-        for i in range(begin, end):
-            arrows.proposed[proposals[i, 0]] = arrows.proposed[proposals[i, 1]] = False
+            for side in range(1 + (proposals[i, 0] != proposals[i, 1])):
+                accepted[i] = accepted[i] and not _clashes(arrows, proposals[i, side])
+        if end - begin > 1:
+            _withhold_cycles(arrows, proposals[begin:end], accepted[begin:end])
         for i in range(begin, end):
             for side in range(2):
                 slot = proposals[i, side]

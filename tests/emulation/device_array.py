@@ -21,14 +21,6 @@ def on_device(function):
     return lambda *values, **named: wrap(function(*unwrap(values), **{key: unwrap(one) for key, one in named.items()}))
 
 
-class Pointer:
-    def __init__(self, buffer, offset):
-        self.buffer, self.offset = buffer, offset
-
-    def __add__(self, offset):
-        return Pointer(self.buffer, self.offset + offset)
-
-
 class DeviceArray:
     __module__ = "cupy"
 
@@ -41,10 +33,6 @@ class DeviceArray:
         assert (out.shape, out.dtype) == (self.shape, self.dtype) and out.flags.c_contiguous
         out[...] = self.memory
         return out
-
-    @property
-    def data(self):
-        return Pointer(self.memory, 0)
 
     def set(self, array):
         assert (array.shape, array.dtype) == (self.shape, self.dtype) and self.flags.forc

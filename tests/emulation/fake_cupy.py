@@ -113,9 +113,6 @@ class FakeCupy:
     def get_default_memory_pool(self):
         return SimpleNamespace(free_bytes=lambda: 0, total_bytes=lambda: 0)
 
-    def ndarray(self, shape, dtype, pointer):
-        return DeviceArray(np.ndarray(shape, dtype, pointer.buffer, pointer.offset))
-
     def asarray(self, array):
         return array if isinstance(array, DeviceArray) else DeviceArray(np.array(array))
 

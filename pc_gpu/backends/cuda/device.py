@@ -18,7 +18,7 @@ from pc_gpu.memory import Budget
 
 WALK_FIELDS = 4  # as in subsets.cu
 # The host is the quicker to make lists of fewer edges, and sorting denser ones would make too long a launch.
-LEAST_EDGES_LISTED, MOST_COMPARISONS = 8000, 1 << 37
+LEAST_EDGES_LISTED, MOST_COMPARISONS = 20_000, 1 << 37
 
 
 class Survey(NamedTuple):

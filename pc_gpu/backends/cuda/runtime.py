@@ -2,16 +2,12 @@
 
 import os
 from functools import cache
-from itertools import accumulate
 from typing import Any
-
-import numpy as np
 
 from pc_gpu.arrays import Array, DeviceArray, upload
 from pc_gpu.backends.cuda.source import OPTIONS, Shape, kernel_source
 from pc_gpu.diagnostics import CudaUnavailableError
 
-PACKED_BYTES = 1 << 17
 _INSTALL = 'From a clone of pc-gpu, run: pip install ".[cuda13]" (".[cuda12]" for a CUDA 12 driver).'
 
 
@@ -35,13 +31,7 @@ class Gpu:
             return int(self.xp.get_default_memory_pool().free_bytes() + device.mem_info[0])
 
     def upload(self, *arrays: Array) -> list[DeviceArray]:
-        """Small arrays travel together, since a transfer's fixed cost is more than that of their bytes."""
-        if len(arrays) < 3 or sum([array.nbytes for array in arrays]) > PACKED_BYTES:
-            return [upload(array, self.xp) for array in arrays]
-        parts = [array.tobytes().ljust((array.nbytes + 15) & -16) for array in arrays]
-        together = upload(np.frombuffer(b"".join(parts), np.uint8), self.xp)
-        memory, view, starts = together.data, self.xp.ndarray, accumulate(map(len, parts), initial=0)
-        return [view(array.shape, array.dtype, memory + start) for array, start in zip(arrays, starts, strict=False)]
+        return [upload(array, self.xp) for array in arrays]
 
     def launch(self, name: str, blocks: int, *arguments: Any) -> None:
         """Every integer parameter of a kernel is 64 bits wide, and every real one a double. None is a null pointer."""

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from pc_gpu.arrays import Array, DeviceArray, offsets_of, round_up
+from pc_gpu.arrays import Array, DeviceArray, round_up
 from pc_gpu.backends.cuda.pacing import Pacing
 from pc_gpu.backends.device import Findings, SetSearch
 from pc_gpu.backends.rounding import MATRIX_ERROR, pair_error
 from pc_gpu.backends.splitting import bundle
+from pc_gpu.config import MAX_BOUNDED_DEGREE
+from pc_gpu.jit import kernel
 
 # These follow the enums of deep.cu.
 FRAME_ROWS = 5
@@ -30,22 +32,28 @@ class LevelSearch:
         self, pacing: Pacing, table: tuple[Any, ...], search: SetSearch, nodes: Array, resident: Resident
     ) -> None:
         self._pacing, self._gpu, self._xp, self._table, self._search = pacing, pacing.gpu, pacing.gpu.xp, table, search
-        self._degrees = search.candidate_indptr[1:] - search.candidate_indptr[:-1]
-        degrees, multiple, n_slots = self._degrees[nodes], self._gpu.shape.block_row_multiple, len(search.indices)
-        self._max_degree, self._sizes = int(degrees.max()), np.zeros(len(self._degrees), np.int64)
-        self._sizes[nodes] = (degrees + 2) * ((degrees + multiple) & -multiple)
-        self._starts = offsets_of(self._sizes)
+        self._starts, n_slots = np.zeros(len(search.indptr), np.int64), len(search.indices)
+        self._max_degree = _lay_out(search.candidate_indptr, nodes, self._gpu.shape.block_row_multiple, self._starts)
         needed = BYTES_PER_SLOT * n_slots + 8 * int(search.offsets[-1]) + 8 * self._max_degree**2
         pacing.memory.require(needed, f"{n_slots // 2:,} edges", 'Use backend="cpu"')
 
         xp = self._xp
         known: Any = {id(array): copy for array, copy in resident}
         graph = search.candidate_indptr, search.candidates, search.indices, search.mirror
-        wanted = self._starts, *graph, search.pending, search.limits, search.offsets if search.collect else None
+        wanted = (
+            self._starts,
+            *graph,
+            search.pending,
+            search.limits,
+            search.undefined,
+            search.offsets if search.collect else None,
+        )
         missing = {id(array): array for array in wanted if array is not None and id(array) not in known}
         known.update(zip(missing, self._gpu.upload(*missing.values()), strict=True))
-        self._starts_there, *lists, pending, self._limits, offsets = (known.get(id(array)) for array in wanted)
-        self._lists, self._graph, self._undefined = lists[:2], lists[2:], xp.zeros(n_slots, bool)
+        self._starts_there, *lists, pending, self._limits, self._undefined, offsets = (
+            known.get(id(array)) for array in wanted
+        )
+        self._lists, self._graph = lists[:2], lists[2:]
         self._notes = offsets, xp.full(int(search.offsets[-1]), np.inf) if search.collect else None
         self._answers = *self._graph, pending, self._limits, self._undefined, search.tie, *self._notes
         self._tests, self._reported = 0, time.monotonic()
@@ -53,11 +61,13 @@ class LevelSearch:
     def run(self) -> Findings:
         search, is_second = self._search, self._search.level == 2
         room, total = self._pacing.scratch_doubles * (2 if is_second else 1), int(self._starts[-1])
+        if total <= room:
+            runs, room = [slice(0, len(self._starts) - 1)], total
+        else:
+            sizes = np.diff(self._starts)
+            runs, room = bundle(sizes, room), max(room, sizes.max())
         # One array serves all runs, or the pool would keep one of each size.
-        runs = [slice(0, len(self._sizes))] if total <= room else bundle(self._sizes, room)
-        entries = self._xp.empty(
-            total if total <= room else max(room, self._sizes.max()), np.float32 if is_second else np.float64
-        )
+        entries = self._xp.empty(room, np.float32 if is_second else np.float64)
         side = self._max_degree // self._gpu.shape.warp + 1
         for run in runs:
             count, blocks = run.stop - run.start, (entries, self._starts_there, run.start, *self._lists)
@@ -77,7 +87,7 @@ class LevelSearch:
         search = self._search
         if not search.collect:
             self._limits.get(out=search.limits)
-            search.undefined[:] |= self._undefined.get()
+            self._undefined.get(out=search.undefined)
         search.pending[:end_slot] = False
         if len(unfinished):
             search.pending[unfinished.get()[:, 0]] = True
@@ -91,8 +101,8 @@ class LevelSearch:
 
     def _search_pairs(self, blocks: tuple[Any, ...], run: slice, slots: range) -> None:
         gpu, operands = self._gpu, (*self._table, *blocks, *self._answers, pair_error(MATRIX_ERROR))
-        parts = min(int(self._degrees[run].max()) // (2 * gpu.shape.warp) + 1, MOST_PARTS)
-        cost = self._sizes[run] @ self._degrees[run] / 2
+        parts, ends = min(self._max_degree // (2 * gpu.shape.warp) + 1, MOST_PARTS), slice(run.start, run.stop + 1)
+        cost = _count_pair_tests(self._search.indptr[ends], self._starts[ends])
         for batch in self._pacing.batches(len(slots), cost / max(len(slots), 1)):
             some, counters = slots[batch], self._xp.zeros(3, np.uint64)
             queue, grid = (
@@ -106,8 +116,9 @@ class LevelSearch:
 
     def _find_floors(self, blocks: tuple[Any, ...], run: slice) -> None:
         (nodes,) = self._search.bounded[run].nonzero()
-        if len(nodes) and len(nodes := nodes[self._sizes[run][nodes] > 0] + run.start):
-            width = int(self._degrees[nodes].max()) + 1
+        if len(nodes):
+            nodes += run.start
+            width = min(self._max_degree, MAX_BOUNDED_DEGREE) + 1
             grid = self._pacing.fitting(min(len(nodes), 4 * self._gpu.multiprocessors), width * width)
             scratch = self._xp.empty(grid * width * width)
             for batch in self._pacing.batches(len(nodes), 8 * width**3):
@@ -153,3 +164,24 @@ class LevelSearch:
             count = int(counter.get()[0])
         found = places[:count].get()
         return Findings(self._tests, found[:, 0], found[:, 1], values[:count].get())
+
+
+@kernel
+def _lay_out(indptr: Array, nodes: Array, multiple: int, starts: Array) -> int:
+    """Fill in where the blocks of blocks.cu start, and return the largest degree."""
+    max_degree = 0
+    for x in nodes:
+        degree = indptr[x + 1] - indptr[x]
+        starts[x + 1], max_degree = (degree + 2) * ((degree + multiple) & -multiple), max(degree, max_degree)
+    for x in range(1, len(starts)):
+        starts[x] += starts[x - 1]
+    return max_degree
+
+
+@kernel
+def _count_pair_tests(indptr: Array, starts: Array) -> float:
+    """At most, since each slot of a node tries half its block."""
+    tests = 0.0
+    for x in range(len(indptr) - 1):
+        tests += (indptr[x + 1] - indptr[x]) / 2 * (starts[x + 1] - starts[x])
+    return tests
