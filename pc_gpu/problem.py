@@ -36,7 +36,7 @@ from pc_gpu.study import Study
 # With this many samples per variable, duplicates are found sooner in the matrix than in the rows.
 MATRIX_FIRST = 8
 # The host turns this many values into rows, and checks them for duplicates, sooner than a GPU can be told to.
-HOST_ENTRIES = 300_000
+HOST_ENTRIES = 150_000
 
 
 class Problem(NamedTuple):

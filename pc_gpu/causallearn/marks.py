@@ -1,6 +1,7 @@
 """A graph that changes as causal-learn's does: arrows may be overwritten or point both ways, and order matters."""
 
 from collections import defaultdict
+from itertools import chain
 
 import numpy as np
 
@@ -20,10 +21,14 @@ class Ancestry:
 
     def add(self, tail: int, head: int) -> None:
         """The head gains the tail's ancestors, but the head's descendants gain only the tail."""
-        gained = [(ancestor, head) for ancestor in (tail, *self.ancestors[tail])]
-        for ancestor, node in gained + [(tail, node) for node in self._descendants[head]]:
-            self.ancestors[node].add(ancestor)
-            self._descendants[ancestor].add(node)
+        ancestors, descendants = self.ancestors, self._descendants
+        above, below = {tail, *ancestors[tail]} - ancestors[head], descendants[head] - descendants[tail]
+        ancestors[head] |= above
+        descendants[tail] |= below
+        for node in above:
+            descendants[node].add(head)
+        for node in below:
+            ancestors[node].add(tail)
 
 
 class MarkedGraph:
@@ -47,6 +52,17 @@ class MarkedGraph:
 
     def is_undirected(self, x: int, y: int) -> bool:
         return (x, y) not in self.heads and (y, x) not in self.heads
+
+    def _has_head(self) -> Array:
+        has_head = np.zeros(len(self.skeleton.indices), bool)
+        ends = np.fromiter(chain.from_iterable(self.heads), np.int64).reshape(-1, 2)
+        has_head[self.skeleton.find(*ends.T)] = True
+        return has_head
+
+    def are_undirected(self, x: Array, y: Array) -> Array:
+        """For pairs that are adjacent."""
+        has_head = self._has_head()
+        return ~(has_head | has_head[self.skeleton.mirror])[self.skeleton.find(x, y)]
 
     def is_arrow(self, tail: int, head: int) -> bool:
         return (tail, head) in self.heads and (head, tail) not in self.heads
@@ -80,9 +96,7 @@ class MarkedGraph:
 
     def paths(self) -> tuple[Array, Array]:
         """Every i - j - k in the order in which causal-learn visits them, and which of them are shielded."""
-        graph = self.skeleton
-        has_head = np.zeros(len(graph.indices), bool)
-        has_head[graph.find(*np.array(list(self.heads), np.int64).reshape(-1, 2).T)] = True
+        graph, has_head = self.skeleton, self._has_head()
         # Its list of adjacencies has tails before heads, each by the node that they touch and then by the other.
         listed = np.lexsort([graph.owners, graph.indices, has_head])
         onward = np.lexsort([graph.indices, has_head, graph.owners])

@@ -1,6 +1,7 @@
 """Meek's rules as causal-learn applies them: one arrow at a time, in the order of its lists."""
 
 from collections import defaultdict
+from itertools import starmap
 
 from pc_gpu.causallearn.colliders import Definite
 from pc_gpu.causallearn.marks import Ancestry, Arrow, MarkedGraph
@@ -13,10 +14,9 @@ def apply_meek(graph: MarkedGraph, definite: Definite | None) -> Ancestry:
     ancestry = graph.ancestry()
     for verdicts in [definite, None] if definite else [None]:
         steps = _steps(graph, verdicts)
-        while True:
+        # Most steps wait for an arrow, round after round, and that is seen at a glance.
+        while sum(_take(graph, ancestry, *step) for step in steps if not step[1] or step[1][0] in graph.heads):
             steps = [step for step in steps if graph.is_undirected(*step[0])]
-            if not sum(_take(graph, ancestry, *step) for step in steps):
-                break
     return ancestry
 
 
@@ -24,8 +24,11 @@ def _take(
     graph: MarkedGraph, ancestry: Ancestry, arrow: Arrow, arrows: tuple[Arrow, ...], lines: tuple[Arrow, ...]
 ) -> bool:
     tail, head = arrow
-    applies = all(graph.is_arrow(*one) for one in arrows) and all(graph.is_undirected(*one) for one in (arrow, *lines))
-    if not applies or not graph.may_point(tail, head) or head in ancestry.ancestors[tail]:
+    for one in arrows:
+        if not graph.is_arrow(*one):
+            return False
+    is_open = graph.is_undirected(tail, head) and all(starmap(graph.is_undirected, lines))
+    if not is_open or not graph.may_point(tail, head) or head in ancestry.ancestors[tail]:
         return False
     graph.point(tail, head)
     ancestry.add(tail, head)
@@ -35,7 +38,7 @@ def _take(
 def _steps(graph: MarkedGraph, definite: Definite | None) -> list[Step]:
     """Rules 1, 2 and 3. With `definite`, 1 and 3 go by those verdicts and not by the graph."""
     paths, shielded = graph.paths()
-    triangles = [(i, j, k) for i, j, k in paths[shielded].tolist() if graph.is_undirected(i, k)]
+    triangles = paths[shielded & graph.are_undirected(paths[:, 0], paths[:, 2])].tolist()
     middles = defaultdict(list)
     for i, j, k in triangles:
         middles[i, k].append(j)
@@ -43,7 +46,7 @@ def _steps(graph: MarkedGraph, definite: Definite | None) -> list[Step]:
     kites = [(i, j, other, k) for i, j, other, k in kites if other not in graph.skeleton.of(j)]
     steps: list[Step]
     if definite is None:
-        chains = paths[~shielded].tolist()
+        chains = paths[~shielded & graph.are_undirected(paths[:, 1], paths[:, 2])].tolist()
         third: list[Step] = [((i, k), ((j, k), (other, k)), ((i, j), (i, other))) for i, j, other, k in kites]
     else:
         chains = [chain for triple in definite.noncolliders for chain in (triple, triple[::-1])]

@@ -1,5 +1,6 @@
 """Builds causal-learn's own objects without their constructors, which take a Python step per pair of nodes."""
 
+import mmap
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -95,6 +96,11 @@ class _LazyFisherZ(FisherZ):
         return np.corrcoef(self.data.T)
 
 
+def _untouched_zeros(p: int) -> Array:
+    """A square that takes memory only where it is written. NumPy's would take a huge page for each entry."""
+    return np.frombuffer(mmap.mmap(-1, 8 * p * p, access=mmap.ACCESS_COPY), np.int64).reshape(p, p)
+
+
 def build_causal_graph(
     data: Array,
     problem: Problem,
@@ -108,7 +114,8 @@ def build_causal_graph(
     graph = result.G
     graph.nodes, graph.num_vars = [GraphNode(name) for name in problem.names.labels], p
     graph.node_map = {node: i for i, node in enumerate(graph.nodes)}
-    graph.graph, graph.dpath = np.zeros((p, p), int), np.eye(p, dtype=int)
+    graph.graph, graph.dpath = _untouched_zeros(p), _untouched_zeros(p)
+    np.fill_diagonal(graph.dpath, 1)
 
     restored = problem.reduction.restore(search.graph)
     x, y = restored.owners, restored.indices

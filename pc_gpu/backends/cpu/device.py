@@ -157,9 +157,8 @@ class CpuDevice:
         tally = Tally(np.full(shape, NO_EVIDENCE), np.full(shape, np.nan), np.zeros(shape, np.int64))
 
         def work(queue: Array) -> None:
-            block = np.empty(size, np.int64), np.empty((size, size))
-            walk = np.empty((depth, size, subsets.FIELDS)), np.empty((depth, 2), np.int64), np.empty((2, depth))
-            subsets.tally_subsets(*correlations.operands, pools, tasks, sizes, *tally, *block, *walk, queue)
+            walk = subsets.make_walk(pools.shape[1], depth)
+            subsets.tally_subsets(*correlations.operands, pools, tasks, sizes, *tally, walk, queue)
 
         cost = len(tasks) * size * size * (size * depth + correlations.entry_cost)
         self._workers.run(work, len(tasks) // subsets.JOBS_PER_TASK + 1, cost)

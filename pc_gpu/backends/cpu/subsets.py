@@ -1,19 +1,33 @@
 """Tests on the CPU whose sets are given: explicit batches, and all subsets of a pool."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from pc_gpu.arrays import Array
+from pc_gpu.arrays import Array, aligned, round_up
 from pc_gpu.backends.cpu.entries import correlation, fill_block
-from pc_gpu.backends.cpu.simd import lowest_bit
+from pc_gpu.backends.cpu.simd import (
+    DOUBLES,
+    bits,
+    count_bits,
+    lane,
+    largest,
+    load,
+    lowest_bit,
+    minimum,
+    splat,
+    store,
+    where,
+)
 from pc_gpu.backends.cpu.workers import claim_span
 from pc_gpu.config import BELOW_ONE, MIN_VARIANCE
-from pc_gpu.jit import helper, inline, kernel
+from pc_gpu.jit import inline, kernel
 
 JOBS_PER_TASK = 64
-# What a walk keeps per depth and candidate. After the last candidate, the first three hold the ends' xx, yy and xy.
-WITH_X, WITH_Y, VARIANCE, COVARIANCE, SLOPE, FIELDS = range(6)
+# What a walk keeps per depth: rows with an entry for each candidate, the ends' covariance, and counters.
+WITH_X, WITH_Y, VARIANCE, FACTOR, FIELDS = range(5)
+KXX, KXY, KYY = range(3)
 NEXT, END = range(2)
 
 
@@ -46,57 +60,96 @@ def partial_correlations(
             out[job] = block[1, 0] / math.sqrt(block[0, 0] * block[1, 1]) if defined else math.nan
 
 
+class Walk(NamedTuple):
+    nodes: Array
+    block: Array  # of the candidates, via first, and then of the ends
+    rows: Array
+    ends: Array
+    frames: Array
+    weakest: Array  # a vector per size and side: the r |r| nearest zero that each lane saw
+    places: Array  # one row of 0, 1, 2, ...
+
+
+def make_walk(pool_size: int, n_sizes: int) -> Walk:
+    width = round_up(pool_size + 3, DOUBLES)
+    both, numbers = aligned(np.zeros, width + n_sizes * FIELDS, width), np.empty((n_sizes, 3))
+    frames, weakest = np.empty((n_sizes, 2), np.int64), np.empty((2 * n_sizes, DOUBLES))
+    places = np.arange(width, dtype=float).reshape(1, -1)
+    return Walk(np.empty(width, np.int64), both[:width], both[width:], numbers, frames, weakest, places)
+
+
 @inline
-def _branches(frames: Array, depth: int, start: int, m: int, n_fixed: int, mask: int) -> None:
-    """Set the range of next members from `start` on: the next one that the mask demands, or any that is not fixed."""
-    due = start + lowest_bit(mask >> start) if mask >> start else -1
-    frames[depth, NEXT], frames[depth, END] = (due, min(due + 1, m)) if due >= 0 else (max(start, n_fixed), m)
+def _test_last_members(walk: Walk, depth: int, first: int, end: int, side: int, tau: float, counts: Array) -> None:
+    """Complete the prefix with each candidate from `first` to before `end`."""
+    rows, frame, kind = walk.rows, depth * FIELDS, 2 * (depth + 1) + side
+    kxx, kxy, kyy = walk.ends[depth, KXX], walk.ends[depth, KXY], walk.ends[depth, KYY]
+    for k in range(first & -DOUBLES, end, DOUBLES):
+        a, b, v = load(rows, frame + WITH_X, k), load(rows, frame + WITH_Y, k), load(rows, frame + VARIANCE, k)
+        # The ends' covariance with the member in the set, times v, which spares the division.
+        xx, xy, yy = kxx * v - a * a, kxy * v - a * b, kyy * v - b * b
+        place, least, square = load(walk.places, 0, k), load(walk.weakest, kind, 0), xy * abs(xy) / (xx * yy)
+        defined = (place >= first) & (place <= end - 1) & (v > MIN_VARIANCE) & (minimum(xx, yy) > MIN_VARIANCE * v)
+        counts[side] += count_bits(bits(defined & (abs(square) <= tau * tau)))
+        store(walk.weakest, kind, 0, where(defined & (abs(least) > abs(square)), square, least))
 
 
-@helper
-def _walk(
-    block: Array, m: int, task: Array, taus: Array, weakest: Array, counts: Array, rows: Array, frames: Array
-) -> None:
-    """The candidates are the first m rows of `block`, via first, and the ends the next two."""
-    n_fixed, mask = np.int64(task[3]), np.int64(task[4])
+@inline
+def _extend(walk: Walk, depth: int, j: int, m: int) -> bool:
+    """Add candidate j to the prefix, and fill the next depth. False if that leaves the tests undefined."""
+    rows, ends, frame = walk.rows, walk.ends, depth * FIELDS
+    a, b, v = rows[frame + WITH_X, j], rows[frame + WITH_Y, j], rows[frame + VARIANCE, j]
+    inverse, child = 1 / v, frame + FIELDS
+    kxx, kyy = ends[depth, KXX] - a * a * inverse, ends[depth, KYY] - b * b * inverse
+    if not (v > MIN_VARIANCE and min(kxx, kyy) > MIN_VARIANCE):
+        return False
+    ends[depth + 1, KXX], ends[depth + 1, KXY], ends[depth + 1, KYY] = kxx, ends[depth, KXY] - a * b * inverse, kyy
+    for k in range(j + 1 & -DOUBLES, m, DOUBLES):
+        shared = load(walk.block, j, k)
+        for member in range(depth):
+            shared -= rows[member * FIELDS + FACTOR, j] * load(rows, member * FIELDS + FACTOR, k)
+        slope = shared * inverse
+        store(rows, frame + FACTOR, k, shared * math.sqrt(inverse))
+        store(rows, child + WITH_X, k, load(rows, frame + WITH_X, k) - a * slope)
+        store(rows, child + WITH_Y, k, load(rows, frame + WITH_Y, k) - b * slope)
+        store(rows, child + VARIANCE, k, load(rows, frame + VARIANCE, k) - shared * slope)
+    return True
+
+
+@inline
+def _walk(walk: Walk, m: int, task: Array, taus: Array, counts: Array) -> None:
+    """Over the prefixes of the subsets of m candidates."""
+    block, frames, has_via, n_fixed, mask = (
+        walk.block,
+        walk.frames,
+        int(task[2] >= 0),
+        np.int64(task[3]),
+        np.int64(task[4]),
+    )
     if not mask:
-        weakest[0, 0] = block[m, m + 1]
+        walk.weakest[0, 0] = block[m, m + 1] * abs(block[m, m + 1])
         counts[0] += abs(block[m, m + 1]) <= taus[0]
-    for k in range(m):
-        rows[0, k, WITH_X], rows[0, k, WITH_Y], rows[0, k, VARIANCE] = block[m, k], block[m + 1, k], 1.0
-    rows[0, m, WITH_X], rows[0, m, WITH_Y], rows[0, m, VARIANCE] = 1.0, 1.0, block[m, m + 1]
-    depth, side = np.int64(0), 0
-    _branches(frames, depth, depth, m, n_fixed, mask)
+    for k in range(0, m, DOUBLES):
+        store(walk.rows, WITH_X, k, load(block, m, k))
+        store(walk.rows, WITH_Y, k, load(block, m + 1, k))
+        store(walk.rows, VARIANCE, k, splat(1.0))
+    walk.ends[0, KXX], walk.ends[0, KXY], walk.ends[0, KYY] = 1.0, block[m, m + 1], 1.0
+    depth, start, side = np.int64(0), np.int64(0), np.int64(0)  # `start` is one past the last member, on entering
     while depth >= 0 and len(taus) > 1:
-        kxx, kyy, kxy = rows[depth, m, WITH_X], rows[depth, m, WITH_Y], rows[depth, m, VARIANCE]
-        size, deeper = depth + 1, False
-        for j in range(frames[depth, NEXT], frames[depth, END]):
-            a, b, v = rows[depth, j, WITH_X], rows[depth, j, WITH_Y], rows[depth, j, VARIANCE]
-            # The ends' covariance with j in the set, times v, which spares the division.
-            xx, xy, yy = kxx * v - a * a, kxy * v - a * b, kyy * v - b * b
-            if not (v > MIN_VARIANCE and min(xx, yy) > MIN_VARIANCE * v):
-                continue
-            side = int(j == 0 and task[2] >= 0) if depth == 0 else side
-            if not mask >> j + 1:
-                counts[side] += xy * xy <= taus[size] ** 2 * xx * yy
-                if not xy * xy >= weakest[side, size] ** 2 * xx * yy:
-                    weakest[side, size] = xy / math.sqrt(xx * yy)
-            if size + 1 < len(taus) and j + 1 < m:
-                deeper, inverse = True, 1 / v
-                for k in range(j + 1, m):
-                    shared = block[j, k]
-                    for member in range(depth):
-                        shared -= rows[member, j, COVARIANCE] * rows[member, k, SLOPE]
-                    slope = shared * inverse
-                    rows[depth, k, COVARIANCE], rows[depth, k, SLOPE] = shared, slope
-                    rows[size, k, WITH_X] = rows[depth, k, WITH_X] - a * slope
-                    rows[size, k, WITH_Y] = rows[depth, k, WITH_Y] - b * slope
-                    rows[size, k, VARIANCE] = rows[depth, k, VARIANCE] - shared * slope
-                rows[size, m, WITH_X], rows[size, m, WITH_Y] = xx * inverse, yy * inverse
-                rows[size, m, VARIANCE], frames[depth, NEXT] = xy * inverse, j + 1
-                _branches(frames, size, j + 1, m, n_fixed, mask)
-                break
-        depth += 1 if deeper else -1
+        if start >= 0:
+            # The next member is the next that the mask demands, or else any that is not fixed.
+            due = mask >> start << start
+            first = lowest_bit(due) if due else max(start, n_fixed)
+            frames[depth, NEXT], frames[depth, END] = first, min(first + 1, m) if due else m
+            end, with_via = 0 if due & (due - 1) else frames[depth, END], has_via * (depth == 0 and first == 0)
+            for turn in range(1 + with_via):
+                begin, stop = (0, min(end, 1)) if turn else (first + with_via, end)
+                _test_last_members(walk, depth, begin, stop, side if depth else turn, taus[depth + 1], counts)
+        j, start = frames[depth, NEXT], np.int64(-1)
+        frames[depth, NEXT] += 1
+        if depth + 2 >= len(taus) or j >= min(frames[depth, END], m - 1):
+            depth -= 1
+        elif _extend(walk, depth, j, m):
+            depth, start, side = depth + 1, j + 1, side if depth else has_via * (j == 0)
 
 
 @kernel
@@ -109,22 +162,19 @@ def tally_subsets(
     statistics: Array,
     correlations: Array,
     counts: Array,
-    nodes: Array,
-    block: Array,
-    rows: Array,
-    frames: Array,
-    weakest: Array,
+    walk: Walk,
     queue: Array,
 ) -> None:
-    """Fill a Tally of no evidence, as Searcher.tally_subsets describes. `weakest` is per side and size."""
+    """Fill a Tally of no evidence, as Searcher.tally_subsets describes."""
+    nodes, weakest = walk.nodes, walk.weakest
     while True:
         span = claim_span(queue, len(tasks), JOBS_PER_TASK)
         if not len(span):
             return
         for task in span:
             via = tasks[task, 2]
-            for size in range(sizes.shape[1]):
-                weakest[0, size] = weakest[1, size] = math.nan
+            for kind in range(len(weakest)):
+                store(weakest, kind, 0, splat(math.inf))
             for end in range(2):
                 x, y = tasks[task, end], tasks[task, 1 - end]
                 nodes[0], m = via, int(via >= 0)
@@ -133,13 +183,14 @@ def tally_subsets(
                         nodes[m] = pools[x, i]
                         m += 1
                 nodes[m], nodes[m + 1] = x, y
-                fill_block(table, form, nodes, m + 2, block)
-                _walk(block, m, tasks[task], sizes[0], weakest, counts[task], rows, frames)
-            for side in range(2):
-                for size in range(sizes.shape[1] - 1, -1, -1):
-                    r, least = weakest[side, size], statistics[task, side]
-                    # atanh r is at least r, and the largest sets mostly come nearest zero.
-                    if sizes[1, size] * abs(r) <= least:
-                        statistic = sizes[1, size] * math.atanh(min(abs(r), BELOW_ONE))
-                        if statistic <= least:
-                            statistics[task, side], correlations[task, side] = statistic, r
+                fill_block(table, form, nodes, m + 2, walk.block)
+                _walk(walk, np.int64(m), tasks[task], sizes[0], counts[task])
+            for kind in range(len(weakest) - 1, -1, -1):
+                squares, side, weight = load(weakest, kind, 0), kind % 2, sizes[1, kind // 2]
+                square, least = -largest(0 - abs(squares)), statistics[task, side]
+                # atanh r is at least r, and the largest sets mostly come nearest zero.
+                if weight * weight * square <= least * least:
+                    r = math.copysign(math.sqrt(square), lane(squares, lowest_bit(bits(abs(squares) <= square))))
+                    statistic = weight * math.atanh(min(abs(r), BELOW_ONE))
+                    if statistic <= least:
+                        statistics[task, side], correlations[task, side] = statistic, r
