@@ -36,7 +36,16 @@ def expression(rng: np.random.Generator, variables: int = 3000, samples: int = 1
 
 
 def simulated_sets(rng: np.random.Generator) -> Iterator[tuple[str, Array]]:
-    for samples, variables in (5000, 12), (40, 1000), (80, 2500), (150, 6000), (60, 22_000), (2000, 200):
+    for samples, variables in (
+        (5000, 12),
+        (40, 1000),
+        (80, 2500),
+        (150, 6000),
+        (200, 3000),
+        (200, 10_000),
+        (60, 22_000),
+        (2000, 200),
+    ):
         yield f"simulated {samples}x{variables}", expression(rng, variables, samples)
 
 

@@ -21,7 +21,7 @@ PICK, NEXT_PICK, FIRST, LEFT = range(4)
 
 class Scratch(NamedTuple):
     block: Array  # correlations of the candidates, strongest first, then of the node, and a spare row
-    inverse: Array
+    inverse: Array  # with a spare row
     nodes: Array
     places: Array  # where each row of the block stands in the node's list
     ranks: Array  # the reverse of `places`
@@ -37,7 +37,7 @@ def make_scratch(max_degree: int, max_bounded_degree: int, level: int, best_with
     # `shift_scores` reads four vectors at a time.
     wide = aligned(np.zeros, width + 4, width + 3 * DOUBLES)
     nodes, places, ranks = np.empty((3, width), np.int64)
-    inverse, rows = aligned(np.zeros, bounded_width, bounded_width), aligned(np.zeros, level * ROWS, width)
+    inverse, rows = aligned(np.zeros, bounded_width + 1, bounded_width), aligned(np.zeros, level * ROWS, width)
     return Scratch(
         wide[:-3],
         inverse,
