@@ -9,6 +9,11 @@ typedef unsigned long long uint64;
 #define UNBOUNDED __longlong_as_double(0x7ff0000000000000LL)
 // For loops that run a few times each. Unrolled, they only cost registers.
 #define ROLLED _Pragma("unroll 1")
+// A key holds a number in the bits of INDEX_MASK, and above them a merit from 0 to 1 in so many steps, rounded up.
+#define KEY_STEPS 4093
+
+// The counters of a search at level 2 or later.
+enum { CLAIMED, HANDED_BACK, TESTS };
 
 __device__ inline int lane_index() { return threadIdx.x % WARP; }
 __device__ inline int64 thread_index() { return (int64)blockIdx.x * BLOCK + threadIdx.x; }

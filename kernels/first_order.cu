@@ -2,8 +2,6 @@
 // (c - ab)^2 <= tau^2 (1 - a^2)(1 - b^2).
 
 #define SCAN_UNROLL 4
-// A key holds a node's number in the bits of INDEX_MASK, and above them its |correlation| in steps, rounded up.
-#define KEY_STEPS 4093
 #define KEPT_BY_LANE 4
 
 __device__ inline bool separates(double c, double a, double b, double tau2) {

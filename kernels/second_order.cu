@@ -1,8 +1,6 @@
 // Level 2: a warp screens an edge's pairs of candidates in float32, and decides in float64 what the error leaves open.
 // With p, q, s, t, r the correlations of (x, j), (y, j), (x, k), (y, k), (j, k), all is scaled by 1 - r^2.
 
-enum { CLAIMED, HANDED_BACK, TESTS };
-
 struct PairSearch {
     Table table;
     const float* __restrict__ block;

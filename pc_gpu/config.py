@@ -2,6 +2,8 @@
 
 # A residual variance at or below this is rounding noise, so the test is undefined.
 MIN_VARIANCE = 1e-10
+# In a semidefinite matrix, ends with no variance left have a covariance below this.
+LEAST_DEVIATION = 1.01 * MIN_VARIANCE**0.5
 # Columns with 1 - |r| at or below this are duplicates.
 DUPLICATE_GAP = 1e-8
 # A variable of which the covariates leave no more than this share is their duplicate, and counts as constant.

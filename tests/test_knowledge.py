@@ -7,6 +7,8 @@ from pc_gpu import Knowledge
 from pc_gpu.options import RULES
 from tests.problems import assert_agrees, factor_data, is_acyclic
 from tests.reference import NaivePC
+from tests.test_exactness import assert_same
+from tests.test_memory import force_tiles
 from tests.test_theory import classes
 
 DATA = pd.DataFrame(factor_data(6, 300, seed=0), columns=list("abcdef"))
@@ -180,3 +182,16 @@ def test_knowledge_about_one_twin_leaves_the_other_alone(knowledge):
             pc_gpu.pc(data[list(order)], knowledge=Knowledge(**knowledge)).to_networkx() for order in ("azb", "zab")
         )
     assert set(one.edges) == set(other.edges) and ("b", "z") in one.edges
+
+
+def test_evidence_for_a_gap_may_condition_on_targets(backend):
+    """Level 0's screen holds no correlations between two targets."""
+    gaps = [(1, 0), (2, 1), (3, 1), (5, 0), (6, 0), (6, 2), (6, 4), (7, 0), (7, 3), (7, 4), (7, 6)]
+    data, knowledge = factor_data(60, 300, seed=10), Knowledge(regulators=range(8), gaps=gaps)
+    found = pc_gpu.pc(data, backend=backend, knowledge=knowledge)
+    # A tiled run has no screen by then.
+    with pytest.MonkeyPatch.context() as patch:
+        force_tiles(patch, 32)
+        expected = pc_gpu.pc(data, backend="cpu", knowledge=knowledge)
+    assert_same(found, expected)
+    pd.testing.assert_frame_equal(found.triples(), expected.triples(), rtol=0, atol=1e-9)

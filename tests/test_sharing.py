@@ -107,6 +107,12 @@ def test_devices_share_each_level(launches, tile, knowledge, monkeypatch):
     assert all(launches[kernel, number] for kernel in ("thin_rows", "search_sets") for number in (0, 2, 5))
 
 
+def test_devices_share_stacks_of_resamples(launches):
+    found = pc_gpu.stability(DATA[:200, :10], n_resamples=8, devices=[0, 1])
+    pd.testing.assert_frame_equal(found.edges(), pc_gpu.stability(DATA[:200, :10], n_resamples=8).edges())
+    assert launches["centre_rows", 0] == launches["centre_rows", 1] == 4
+
+
 def test_devices_share_resamples(launches):
     found = pc_gpu.stability(DATA[:200], n_resamples=4, devices=[0, 1], max_level=3)
     pd.testing.assert_frame_equal(found.edges(), pc_gpu.stability(DATA[:200], n_resamples=4, max_level=3).edges())

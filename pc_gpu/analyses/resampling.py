@@ -86,7 +86,7 @@ def stability(
         crew, backend, recipe = _open_crew(recipe, n_resamples, chosen, progress, stack)
         progress.start_clock(chosen.time_limit)
         with suppress(OutOfTimeError), progress.sparing_time(True):
-            _count(tally, _per_job(recipe, n_resamples // crew.size), n_resamples, crew, progress, checkpoint)
+            _count(tally, _per_job(recipe, -(-n_resamples // crew.size)), n_resamples, crew, progress, checkpoint)
     if not tally.n_resamples:
         raise TimeoutError(f"time_limit={chosen.time_limit:g} ran out before the first resample was finished")
     if tally.n_resamples < n_resamples:
@@ -115,7 +115,8 @@ def _open_crew(
     devices, _ = open_devices(half, partial(plan_half, recipe, half), options, host_resources(options, progress))
     if devices[0].name == "cpu":
         devices = _share_cpus(recipe, half, -(-count // recipe.per_stack), options, progress) or devices
-    elif all(device.memory.fits(GPU_STACK_BYTES) for device in devices):
+    # A time limit or a checkpoint keeps only finished stacks.
+    elif options.time_limit is options.checkpoint is None and all(one.memory.fits(GPU_STACK_BYTES) for one in devices):
         recipe = recipe._replace(stack_scale=GPU_STACK_SCALE)
     # A GPU can read another's arrays only through the host.
     sites = [Site(device, recipe.to(np) if len(devices) > 1 else recipe) for device in devices]
@@ -141,7 +142,9 @@ def _share_cpus(recipe: Recipe, half: Dataset, n_jobs: int, options: Options, pr
 def _per_job(recipe: Recipe, each: int) -> int:
     """Quick resamples go several to a job, since a GPU waits while they are handed out and counted."""
     is_quick = recipe.dataset.n_variables <= QUICK_VARIABLES and recipe.dataset.n_samples <= QUICK_SAMPLES
-    return recipe.per_stack if recipe.per_stack > 1 or not is_quick else min(max(each // SHARES_EACH, 1), MOST_PER_JOB)
+    if recipe.per_stack > 1 or not is_quick:
+        return min(recipe.per_stack, each)
+    return min(max(each // SHARES_EACH, 1), MOST_PER_JOB)
 
 
 def _count(tally: Tally, step: int, total: int, crew: Crew, progress: Progress, checkpoint: Checkpoint | None) -> None:

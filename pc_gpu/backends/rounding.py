@@ -1,12 +1,7 @@
 """How far the float32 screens of both devices can be off."""
 
-import math
-
-from pc_gpu.config import MIN_VARIANCE, SINE_ROWS
+from pc_gpu.config import LEAST_DEVIATION, SINE_ROWS
 from pc_gpu.correlations import Correlations
-
-# In a semidefinite matrix, ends with no variance left have a covariance below this.
-LEAST_DEVIATION = 1.01 * math.sqrt(MIN_VARIANCE)
 
 
 def _sum_error(n_terms: int) -> float:

@@ -41,8 +41,7 @@ from pc_gpu.backends.cpu.simd import (
 )
 from pc_gpu.backends.cpu.workers import claim, stopped
 from pc_gpu.backends.device import SetSearch
-from pc_gpu.backends.rounding import LEAST_DEVIATION
-from pc_gpu.config import BOUND_SLACK, MIN_VARIANCE, SHIFT_WORTH
+from pc_gpu.config import BOUND_SLACK, LEAST_DEVIATION, MIN_VARIANCE, SHIFT_WORTH
 from pc_gpu.graph.neighbours import find_slot
 from pc_gpu.jit import helper, inline, kernel
 

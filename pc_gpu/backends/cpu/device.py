@@ -135,7 +135,12 @@ class CpuDevice:
             self.memory.require(blocks, f"a neighbourhood of {sizes[0]:,} variables", "Use fewer threads")
 
         self.memory.require(9 * int(search.offsets[-1]), "finding sepsets", "Use a smaller alpha")
-        screen = self._last[1] if self._last and self._last[0].correlations is correlations else None
+        screen = (
+            self._last[1] if search.level == 2 and self._last and self._last[0].correlations is correlations else None
+        )
+        # It has columns for regulators only, and the evidence for a pair that knowledge excluded conditions on others.
+        if screen and search.candidates.max() >= screen.permissions.n_regulators:
+            screen = None
         best_with = np.full(search.offsets[-1], np.inf)
 
         def work(queue: Array) -> int:

@@ -15,8 +15,7 @@ from pc_gpu.backends.cpu.float_block import FAR_END, MERIT, OWN, SLOPE_X, SLOPE_
 from pc_gpu.backends.cpu.simd import FLOATS, bits, largest, load, lowest_bit, maximum, minimum, splat, store
 from pc_gpu.backends.cpu.workers import claim, stopped
 from pc_gpu.backends.device import SetSearch
-from pc_gpu.backends.rounding import LEAST_DEVIATION
-from pc_gpu.config import FAVOURITES, MIN_VARIANCE
+from pc_gpu.config import FAVOURITES, LEAST_DEVIATION, MIN_VARIANCE
 from pc_gpu.graph.neighbours import find_slot
 from pc_gpu.jit import helper, inline, kernel
 

@@ -67,7 +67,8 @@ class CudaDevice:
 
     def count_above(self, matrix: DeviceArray, threshold: float) -> Array:
         everything = Marginal(Correlations(matrix, MATRIX, False), Permissions.all(len(matrix)), threshold, threshold)
-        return self._survey(everything).degrees
+        counts, self._last = self._survey(everything).degrees, None
+        return counts
 
     def _matrix(self, correlations: Correlations) -> DeviceArray:
         if correlations.is_matrix:
@@ -107,7 +108,9 @@ class CudaDevice:
         xp, survey, p = self.xp, self._survey(marginal), marginal.correlations.n_variables
         words, r = -(-p // self._gpu.shape.warp), marginal.permissions.n_regulators
         found, n_found, tests = [], 0, 0
-        for batch in self._pacing.batches(r, 256 * p, words):
+        # At worst every pair of level 0 scans all regulators, which runs faster than other operations.
+        costs = np.minimum(survey.degrees[:r] + (p - r), np.arange(p - 1, p - 1 - r, -1)) * (r / 4)
+        for batch in self._pacing.uneven_batches(costs, words):
             height, counters = batch.stop - batch.start, xp.zeros(2, np.uint64)
             marks = batch.start, words, xp.empty((height, words), np.uint32), xp.zeros(height, np.int32)
             self._gpu.launch("thin_rows", height, *survey.operands, *survey.strong, marginal.tau1, *marks, counters)
@@ -159,6 +162,8 @@ class CudaDevice:
         return self._for_pairs("has_single", survey.operands + survey.strong, marginal, x, y, marginal.tau1, bool)
 
     def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> Findings:
+        if self._resident and not any(array is search.indices for array, _ in self._resident):
+            self._resident = []
         return LevelSearch(self._pacing, self._table(correlations), search, nodes, self._resident).run()
 
     def tally_subsets(self, correlations: Correlations, pools: Array, tasks: Array, sizes: Array) -> Tally:

@@ -2,7 +2,11 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
+from pc_gpu.arrays import Array
 from pc_gpu.backends.cuda.runtime import Gpu
+from pc_gpu.backends.splitting import bundle
 from pc_gpu.memory import Budget
 from pc_gpu.progress import Progress
 
@@ -17,11 +21,20 @@ class Pacing:
 
     def batches(self, count: int, cost_of_each: float, doubles_of_each: int = 0) -> Iterator[slice]:
         size = max(int(min(OPERATIONS_PER_LAUNCH / max(cost_of_each, 1), self.fitting(count, doubles_of_each))), 1)
-        for start in range(0, count, size):
-            if start:
+        return self._paced([slice(start, min(start + size, count)) for start in range(0, count, size)])
+
+    def uneven_batches(self, costs: Array, doubles_of_each: int) -> Iterator[slice]:
+        least = OPERATIONS_PER_LAUNCH / self.fitting(len(costs), doubles_of_each)
+        if costs.sum() <= OPERATIONS_PER_LAUNCH or costs.max() <= least:
+            return self.batches(len(costs), 1, doubles_of_each)
+        return self._paced(bundle(np.maximum(costs, least), OPERATIONS_PER_LAUNCH))
+
+    def _paced(self, batches: list[slice]) -> Iterator[slice]:
+        for batch in batches:
+            if batch.start:
                 self.gpu.xp.cuda.get_current_stream().synchronize()
-                self.progress.update(start / count)
-            yield slice(start, min(start + size, count))
+                self.progress.update(batch.start / batches[-1].stop)
+            yield batch
 
     def fitting(self, wanted: int, doubles_of_each: int) -> int:
         """How many get room in the scratch, and at least one."""

@@ -34,8 +34,8 @@ class LevelSearch:
         self._pacing, self._gpu, self._xp, self._table, self._search = pacing, pacing.gpu, pacing.gpu.xp, table, search
         self._starts, n_slots = np.zeros(len(search.indptr), np.int64), len(search.indices)
         self._max_degree = _lay_out(search.candidate_indptr, nodes, self._gpu.shape.block_row_multiple, self._starts)
-        needed = BYTES_PER_SLOT * n_slots + 8 * int(search.offsets[-1]) + 8 * self._max_degree**2
-        pacing.memory.require(needed, f"{n_slots // 2:,} edges", 'Use backend="cpu"')
+        self._needed = BYTES_PER_SLOT * n_slots + 8 * int(search.offsets[-1]) + 8 * self._max_degree**2
+        self._require(0)
 
         xp = self._xp
         known: Any = {id(array): copy for array, copy in resident}
@@ -57,6 +57,10 @@ class LevelSearch:
         self._notes = offsets, xp.full(int(search.offsets[-1]), np.inf) if search.collect else None
         self._answers = *self._graph, pending, self._limits, self._undefined, search.tie, *self._notes
         self._tests, self._reported = 0, time.monotonic()
+
+    def _require(self, besides: int) -> None:
+        what = f"{len(self._search.indices) // 2:,} edges"
+        self._pacing.memory.require(self._needed + besides, what, 'Use backend="cpu"')
 
     def run(self) -> Findings:
         search, is_second = self._search, self._search.level == 2
@@ -158,6 +162,7 @@ class LevelSearch:
         room, operands = 0, (*self._lists, *self._graph, self._limits, *self._notes, n_slots)
         count = n_slots * self._search.level  # enough unless sets tie
         while count > room:
+            self._require(24 * count)
             room, counter = count, xp.zeros(1, np.uint64)
             places, values = xp.empty((room, 2), np.int64), xp.empty(room)
             self._gpu.launch("list_findings", self._gpu.blocks_for(n_slots), *operands, room, places, values, counter)
