@@ -5,10 +5,9 @@ cd "$(dirname "$0")/.."
 
 python -c "import pc_gpu; pc_gpu.pc(pc_gpu.simulate(50, 500, seed=0).data, backend='cuda')"
 python -m pytest -q -m gpu
-sanitize() { compute-sanitizer --error-exitcode 1 --tool "$@" python -m tests.sanitized_run; }
+sanitize() { compute-sanitizer --error-exitcode 1 --tool "$1" python -m tests.sanitized_run "${@:2}"; }
 for tool in memcheck synccheck initcheck; do
     sanitize "$tool"
 done
-# It watches shared memory alone, and would spend minutes on the kernels that have none.
-sanitize racecheck --kernel-name kns=gather_ --kernel-name kns=find_floors --kernel-name kns=tally_subsets
-python -m bench --parts sets --tools "pc-gpu cuda" np.corrcoef "$@"
+sanitize racecheck brief # the whole run would take five minutes
+python -m bench --tools "pc-gpu cuda" np.corrcoef --parts sets --out bench-results "$@"

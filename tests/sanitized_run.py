@@ -1,6 +1,10 @@
-"""A short run through every CUDA kernel, for a sanitizer to watch. With the argument "emulated", on the host."""
+"""A short run through every CUDA kernel, for a sanitizer to watch.
+
+With the argument "emulated" it runs on the host, and with "brief" it stops after the first, tiled search.
+"""
 
 import sys
+from unittest import mock
 
 import pc_gpu
 from pc_gpu import problem
@@ -18,10 +22,12 @@ if __name__ == "__main__":
         gpu.xp.cuda.set_allocator(None)
     problem.HOST_ENTRIES, device.LEAST_EDGES_LISTED = 0, 1
     runtime.open_gpu = lambda number: gpu
+    with mock.patch.object(problem, "plan_memory", return_value=Plan(keeps_matrix=False, tile=24)):
+        pc_gpu.pc(factor_data(*(25, 300) if emulated else (48, 1000), seed=2, factors=3), backend="cuda")
+    if sys.argv[1:] == ["brief"]:
+        sys.exit()
     for data in factor_data(15 if emulated else 45, 800, seed=0, factors=3), factor_data(177, 12, seed=1):
         assert (pc_gpu.pc(data, backend="cuda").adjacency != pc_gpu.pc(data, backend="cpu").adjacency).nnz == 0
         known = pc_gpu.Knowledge(regulators=range(1, 12), required=[(3, 4)], gaps=[(5, 6), (2, 9)])
         pc_gpu.pc(data, backend="cuda", colliders="majority", knowledge=known)
         pc_gpu.ci_test(data, 0, [1, 2], [[3, 4], [5]], backend="cuda")
-    problem.plan_memory = lambda *_: Plan(keeps_matrix=False, tile=20)
-    pc_gpu.pc(factor_data(24, 300, seed=2, factors=3), backend="cuda", knowledge=known)
