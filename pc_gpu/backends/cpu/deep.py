@@ -1,7 +1,6 @@
 """Levels 3 and up on the CPU: a branch-and-bound search over sets of a node's neighbours (docs/algorithm.md)."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from pc_gpu.backends.cpu.bound import balance_ends, score_candidates, shift_scor
 from pc_gpu.backends.cpu.entries import correlation, fill_block
 from pc_gpu.backends.cpu.floors import find_floors
 from pc_gpu.backends.cpu.frames import (
-    FACTOR,
     FIRST,
     KXX,
     KXY,
@@ -26,6 +24,9 @@ from pc_gpu.backends.cpu.frames import (
     WITH_X,
     WITH_Y,
     Scratch,
+    condition,
+    condition_pool,
+    conditioned_row,
 )
 from pc_gpu.backends.cpu.simd import (
     DOUBLES,
@@ -83,25 +84,6 @@ def _row_of(table: Array, form: int, search: SetSearch, scratch: Scratch, x: int
     return degree + 1
 
 
-@inline
-def _conditioned_row(block: Array, rows: Array, depth: int, j: int, k: int) -> object:
-    """Covariances of candidate j with the candidates from k on, given the members picked before `depth`."""
-    row = load(block, j, k)
-    for member in range(depth):
-        row -= rows[np.uint64(member * ROWS + FACTOR), np.uint64(j)] * load(rows, member * ROWS + FACTOR, k)
-    return row
-
-
-@inline
-def _condition(numbers: Array, depth: int, a: Any, b: Any, variance: Any) -> tuple:
-    """Condition the ends on one candidate, or on each of a vector. The first value says whether tests stay defined."""
-    inverse = 1.0 / variance
-    slope_x, slope_y = a * inverse, b * inverse
-    kxx, kyy = numbers[depth, KXX] - a * slope_x, numbers[depth, KYY] - b * slope_y
-    defined = (variance > MIN_VARIANCE) & (kxx > MIN_VARIANCE) & (kyy > MIN_VARIANCE)
-    return defined, inverse, slope_x, slope_y, kxx, numbers[depth, KXY] - a * slope_y, kyy
-
-
 @helper
 def _record(search: SetSearch, scratch: Scratch, slot: int, j: int, k: int, r: float) -> None:
     """A set within the limit: it ends the edge's search, or is noted for its members and lowers the limit."""
@@ -141,7 +123,7 @@ def _test_pairs(search: SetSearch, scratch: Scratch, slot: int, degree: int, nee
             continue
         first = start if cut < 0 else first
         variances = load(rows, frame + VARIANCE, start)
-        defined, inverses, slopes_x, slopes_y, kxxs, kxys, kyys = _condition(
+        defined, inverses, slopes_x, slopes_y, kxxs, kxys, kyys = condition(
             scratch.numbers, depth, load(rows, frame + WITH_X, start), load(rows, frame + WITH_Y, start), variances
         )
         reaches = math.sqrt(kxxs * kyys)
@@ -155,7 +137,7 @@ def _test_pairs(search: SetSearch, scratch: Scratch, slot: int, degree: int, nee
             inverse, slope_x, slope_y = lane(inverses, i), lane(slopes_x, i), lane(slopes_y, i)
             kxx, kxy, kyy, reach = lane(kxxs, i), lane(kxys, i), lane(kyys, i), limit * lane(reaches, i)
             for k in range(first, degree, DOUBLES):
-                row = _conditioned_row(block, rows, depth, j, k)
+                row = conditioned_row(block, rows, depth, j, k)
                 a, b = load(rows, frame + WITH_X, k) - slope_x * row, load(rows, frame + WITH_Y, k) - slope_y * row
                 v = load(rows, frame + VARIANCE, k) - row * row * inverse
                 # K after the last member, times v, which spares the division.
@@ -231,19 +213,13 @@ def _search_edge(
         counters[depth, LEFT] -= 1
         a, b, variance = rows[frame + WITH_X, j], rows[frame + WITH_Y, j], rows[frame + VARIANCE, j]
         rows[frame + VARIANCE, j] = math.nan
-        defined, inverse, slope_x, slope_y, kxx, kxy, kyy = _condition(numbers, depth, a, b, variance)
+        defined, inverse, slope_x, slope_y, kxx, kxy, kyy = condition(numbers, depth, a, b, variance)
         if not defined:
             search.undefined[edge] = True
             continue
         while not bits(load(rows, frame + VARIANCE, first) >= -math.inf) and first + DOUBLES < degree:
             first += DOUBLES
-        root, child = math.sqrt(inverse), frame + ROWS
-        for k in range(first, degree, DOUBLES):
-            row = _conditioned_row(block, rows, depth, j, k)
-            store(rows, frame + FACTOR, k, row * root)
-            store(rows, child + WITH_X, k, load(rows, frame + WITH_X, k) - slope_x * row)
-            store(rows, child + WITH_Y, k, load(rows, frame + WITH_Y, k) - slope_y * row)
-            store(rows, child + VARIANCE, k, load(rows, frame + VARIANCE, k) - row * row * inverse)
+        condition_pool(block, rows, depth, j, first, degree, inverse, slope_x, slope_y)
         depth, entering = depth + 1, True
         numbers[depth, KXX], numbers[depth, KXY], numbers[depth, KYY] = kxx, kxy, kyy
         counters[depth, FIRST], counters[depth, LEFT] = first, counters[depth - 1, LEFT]

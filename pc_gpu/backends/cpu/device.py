@@ -19,8 +19,7 @@ from pc_gpu.backends.splitting import SHARES_EACH, Tasks, edge_cost, edge_costs,
 from pc_gpu.config import NO_EVIDENCE
 from pc_gpu.correlations import Correlations
 from pc_gpu.graph.neighbours import Neighbours
-
-CACHED_ENTRIES = 1 << 16
+from pc_gpu.standardising import CACHED_ENTRIES
 
 
 class CpuDevice:

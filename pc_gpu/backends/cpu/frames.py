@@ -1,17 +1,18 @@
-"""One thread's working memory for the deep search.
+"""One thread's working memory for the deep search, and the step from one frame to the next, which the tally shares.
 
 A frame holds the state after conditioning on the members picked so far: the 2 x 2 covariance K of the edge's ends,
 and for each candidate its covariances with them and its own variance, which is NaN once it has left the pool.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pc_gpu.arrays import Array, aligned, round_up
-from pc_gpu.backends.cpu.simd import (
-    DOUBLES,
-)
+from pc_gpu.backends.cpu.simd import DOUBLES, load, store
+from pc_gpu.config import MIN_VARIANCE
+from pc_gpu.jit import inline
 
 # A frame's rows, its numbers and its counters.
 WITH_X, WITH_Y, VARIANCE, SCORE, FACTOR, ROWS = range(6)
@@ -50,3 +51,36 @@ def make_scratch(max_degree: int, max_bounded_degree: int, level: int, best_with
         np.empty((level, 4), np.int64),
         best_with,
     )
+
+
+@inline
+def conditioned_row(block: Array, rows: Array, depth: int, j: int, k: int) -> object:
+    """Covariances of candidate j with the candidates from k on, given the members picked before `depth`."""
+    row = load(block, j, k)
+    for member in range(depth):
+        row -= rows[np.uint64(member * ROWS + FACTOR), np.uint64(j)] * load(rows, member * ROWS + FACTOR, k)
+    return row
+
+
+@inline
+def condition(numbers: Array, depth: int, a: Any, b: Any, variance: Any) -> tuple:
+    """Condition the ends on one candidate, or on each of a vector. The first value says whether tests stay defined."""
+    inverse = 1.0 / variance
+    slope_x, slope_y = a * inverse, b * inverse
+    kxx, kyy = numbers[depth, KXX] - a * slope_x, numbers[depth, KYY] - b * slope_y
+    defined = (variance > MIN_VARIANCE) & (kxx > MIN_VARIANCE) & (kyy > MIN_VARIANCE)
+    return defined, inverse, slope_x, slope_y, kxx, numbers[depth, KXY] - a * slope_y, kyy
+
+
+@inline
+def condition_pool(
+    block: Array, rows: Array, depth: int, j: int, first: int, end: int, inverse: float, slope_x: float, slope_y: float
+) -> None:
+    """Fill the next frame's rows from `first` on, given candidate j as well. The last three are from `condition`."""
+    root, frame, child = math.sqrt(inverse), depth * ROWS, (depth + 1) * ROWS
+    for k in range(first, end, DOUBLES):
+        row = conditioned_row(block, rows, depth, j, k)
+        store(rows, frame + FACTOR, k, row * root)
+        store(rows, child + WITH_X, k, load(rows, frame + WITH_X, k) - slope_x * row)
+        store(rows, child + WITH_Y, k, load(rows, frame + WITH_Y, k) - slope_y * row)
+        store(rows, child + VARIANCE, k, load(rows, frame + VARIANCE, k) - row * row * inverse)

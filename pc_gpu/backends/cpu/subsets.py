@@ -7,6 +7,7 @@ import numpy as np
 
 from pc_gpu.arrays import Array, aligned, round_up
 from pc_gpu.backends.cpu.entries import correlation, fill_block
+from pc_gpu.backends.cpu.frames import KXX, KXY, KYY, ROWS, VARIANCE, WITH_X, WITH_Y, condition, condition_pool
 from pc_gpu.backends.cpu.simd import (
     DOUBLES,
     bits,
@@ -25,9 +26,7 @@ from pc_gpu.config import BELOW_ONE, MIN_VARIANCE
 from pc_gpu.jit import inline, kernel
 
 JOBS_PER_TASK = 64
-# What a walk keeps per depth: rows with an entry for each candidate, the ends' covariance, and counters.
-WITH_X, WITH_Y, VARIANCE, FACTOR, FIELDS = range(5)
-KXX, KXY, KYY = range(3)
+# A walk's counters. Its rows and the ends' covariance are those of frames.py.
 NEXT, END = range(2)
 
 
@@ -72,7 +71,7 @@ class Walk(NamedTuple):
 
 def make_walk(pool_size: int, n_sizes: int) -> Walk:
     width = round_up(pool_size + 3, DOUBLES)
-    both, numbers = aligned(np.zeros, width + n_sizes * FIELDS, width), np.empty((n_sizes, 3))
+    both, numbers = aligned(np.zeros, width + n_sizes * ROWS, width), np.empty((n_sizes, 3))
     frames, weakest = np.empty((n_sizes, 2), np.int64), np.empty((2 * n_sizes, DOUBLES))
     places = np.arange(width, dtype=float).reshape(1, -1)
     return Walk(np.empty(width, np.int64), both[:width], both[width:], numbers, frames, weakest, places)
@@ -81,7 +80,7 @@ def make_walk(pool_size: int, n_sizes: int) -> Walk:
 @inline
 def _test_last_members(walk: Walk, depth: int, first: int, end: int, side: int, tau: float, counts: Array) -> None:
     """Complete the prefix with each candidate from `first` to before `end`."""
-    rows, frame, kind = walk.rows, depth * FIELDS, 2 * (depth + 1) + side
+    rows, frame, kind = walk.rows, depth * ROWS, 2 * (depth + 1) + side
     kxx, kxy, kyy = walk.ends[depth, KXX], walk.ends[depth, KXY], walk.ends[depth, KYY]
     for k in range(first & -DOUBLES, end, DOUBLES):
         a, b, v = load(rows, frame + WITH_X, k), load(rows, frame + WITH_Y, k), load(rows, frame + VARIANCE, k)
@@ -96,23 +95,13 @@ def _test_last_members(walk: Walk, depth: int, first: int, end: int, side: int, 
 @inline
 def _extend(walk: Walk, depth: int, j: int, m: int) -> bool:
     """Add candidate j to the prefix, and fill the next depth. False if that leaves the tests undefined."""
-    rows, ends, frame = walk.rows, walk.ends, depth * FIELDS
+    rows, ends, frame = walk.rows, walk.ends, depth * ROWS
     a, b, v = rows[frame + WITH_X, j], rows[frame + WITH_Y, j], rows[frame + VARIANCE, j]
-    inverse, child = 1 / v, frame + FIELDS
-    kxx, kyy = ends[depth, KXX] - a * a * inverse, ends[depth, KYY] - b * b * inverse
-    if not (v > MIN_VARIANCE and min(kxx, kyy) > MIN_VARIANCE):
-        return False
-    ends[depth + 1, KXX], ends[depth + 1, KXY], ends[depth + 1, KYY] = kxx, ends[depth, KXY] - a * b * inverse, kyy
-    for k in range(j + 1 & -DOUBLES, m, DOUBLES):
-        shared = load(walk.block, j, k)
-        for member in range(depth):
-            shared -= rows[member * FIELDS + FACTOR, j] * load(rows, member * FIELDS + FACTOR, k)
-        slope = shared * inverse
-        store(rows, frame + FACTOR, k, shared * math.sqrt(inverse))
-        store(rows, child + WITH_X, k, load(rows, frame + WITH_X, k) - a * slope)
-        store(rows, child + WITH_Y, k, load(rows, frame + WITH_Y, k) - b * slope)
-        store(rows, child + VARIANCE, k, load(rows, frame + VARIANCE, k) - shared * slope)
-    return True
+    defined, inverse, slope_x, slope_y, kxx, kxy, kyy = condition(ends, depth, a, b, v)
+    if defined:
+        ends[depth + 1, KXX], ends[depth + 1, KXY], ends[depth + 1, KYY] = kxx, kxy, kyy
+        condition_pool(walk.block, rows, depth, j, j + 1 & -DOUBLES, m, inverse, slope_x, slope_y)
+    return defined
 
 
 @inline
