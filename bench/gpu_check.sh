@@ -10,4 +10,5 @@ for tool in memcheck synccheck initcheck; do
     sanitize "$tool"
 done
 sanitize racecheck brief # the whole run would take five minutes
+# --out ends the list of parts, which would otherwise take in a folder.
 python -m bench --tools "pc-gpu cuda" np.corrcoef --parts sets --out bench-results "$@"
