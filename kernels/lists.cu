@@ -1,4 +1,4 @@
-// The Neighbours of neighbours.py, from edges in any order.
+// What is kept per slot: the Neighbours of neighbours.py, from edges in any order, and a search's limits.
 
 // A thread per end of an edge. With no `indptr` it counts the degrees in `filled`; with it, it fills unsorted lists.
 extern "C" __global__ void __launch_bounds__(BLOCK) scatter_ends(
@@ -36,4 +36,15 @@ extern "C" __global__ void __launch_bounds__(BLOCK) find_mirrors(
     if (slot >= indptr[n_nodes]) return;
     const int x = last_within(indptr, 0, n_nodes, slot), y = indices[slot];
     mirror[slot] = last_within(indices, indptr[y], indptr[y + 1], x);
+}
+
+// A search's limits cross the bus as flags, since all open edges start from the same one. A thread per slot.
+extern "C" __global__ void __launch_bounds__(BLOCK) limits_from_flags(
+    const bool* __restrict__ is_open, int64 n_slots, double limit, double* limits) {
+    if (thread_index() < n_slots) limits[thread_index()] = is_open[thread_index()] ? limit : -1;
+}
+
+extern "C" __global__ void __launch_bounds__(BLOCK) flags_from_limits(
+    const double* __restrict__ limits, int64 n_slots, bool* is_open) {
+    if (thread_index() < n_slots) is_open[thread_index()] = limits[thread_index()] >= 0;
 }

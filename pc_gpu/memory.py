@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 # Asking the system what is free would cost a small call more than its search.
-UNCHECKED_BYTES = 1 << 25
+UNCHECKED_BYTES = 1 << 26
 # What the lists of one level, and the evidence for colliders, take at their peak.
 BYTES_PER_EDGE = 160
 BYTES_PER_TRIPLE = 320

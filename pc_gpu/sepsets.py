@@ -50,15 +50,11 @@ def sepset_members(backend: Backend, search: Search, x: int, y: int, every: bool
     return level, np.sort(found.member[is_of_x]), np.sort(found.member[~is_of_x])
 
 
-def _distinct_pairs(backend: Backend, x: Array, y: Array) -> tuple[Array, Array]:
+def _distinct_pairs(x: Array, y: Array) -> tuple[Array, Array]:
     """As sorted rows, and the row of each pair given."""
-    keys = x.astype(np.int64) * backend.n_variables + y
-    order, is_first, pair_of = keys.argsort(), np.ones(len(x), bool), np.empty(len(x), np.int64)
-    keys = keys[order]
-    np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
-    pair_of[order], firsts = is_first.cumsum() - 1, order.compress(is_first)
-    pairs = np.empty((len(firsts), 2), np.int32)
-    pairs[:, 0], pairs[:, 1] = x[firsts], y[firsts]
+    keys, pair_of = np.unique(x.astype(np.int64) << 32 | y, return_inverse=True)
+    pairs = np.empty((len(keys), 2), np.int32)
+    pairs[:, 0], pairs[:, 1] = keys >> 32, keys & 0xFFFFFFFF
     return pairs, pair_of
 
 
@@ -84,7 +80,7 @@ def recorded_evidence(
     With `every`, the union of all separating sets at that level, and no statistic. Needs x < y. An empty set gives
     NO_EVIDENCE, since every pool of subsets has the empty set anyway.
     """
-    (pairs, pair_of), knowledge, members = _distinct_pairs(backend, x, y), backend.constraints, _Members(backend)
+    (pairs, pair_of), knowledge, members = _distinct_pairs(x, y), backend.constraints, _Members(backend)
     levels = removal_levels(backend, search, pairs[:, 0], pairs[:, 1])
     best, has_via, level_of = np.full(len(pairs), NO_EVIDENCE), np.zeros(len(x), bool), levels[pair_of]
     for level in (np.bincount(levels)[1:].nonzero()[0] + 1).tolist():
@@ -110,7 +106,7 @@ def evidence_among_neighbours(
     backend: Backend, graph: Neighbours, x: Array, y: Array, via: Array, max_size: int
 ) -> SepsetEvidence:
     """For pairs that knowledge excluded: the best of the smallest separators among their final neighbours."""
-    (pairs, pair_of), candidates, members = _distinct_pairs(backend, x, y), graph.candidates(), _Members(backend)
+    (pairs, pair_of), candidates, members = _distinct_pairs(x, y), graph.candidates(), _Members(backend)
     best, most = backend.statistics(*pairs.T), graph.degrees[pairs].max(axis=1, initial=0)
     for level in itertools.count(1):
         best[best > backend.critical] = NO_EVIDENCE

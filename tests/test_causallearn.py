@@ -3,6 +3,7 @@
 import copy
 import inspect
 import os
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from tests.problems import factor_data
 
 pytest.importorskip("causallearn")
 
+from causallearn.graph.GeneralGraph import GeneralGraph
 from causallearn.graph.GraphClass import CausalGraph
 from causallearn.graph.GraphNode import GraphNode
 from causallearn.graph.SHD import SHD
@@ -158,3 +160,18 @@ def test_constant_and_duplicate_columns():
 
 def test_a_depth_limit_on_wide_data_is_not_handed_over():
     assert_same_as_causal_learn(factor_data(16, 8, seed=0, factors=1, noise=0.3), max_k=0)
+
+
+@pytest.mark.parametrize(
+    "duplicate", [lambda graph: graph, copy.deepcopy, lambda graph: pickle.loads(pickle.dumps(graph))]
+)
+@pytest.mark.parametrize("edit", ["add_node", "remove_node", "add_directed_edge"])
+def test_the_graph_can_be_copied_and_edited_before_its_ancestry_is_read(duplicate, edit):
+    found, theirs = pc(DATA).G, original(DATA, show_progress=False).G
+    ours = duplicate(found)
+    assert ours is found or (type(ours) is GeneralGraph and vars(ours).keys() == vars(theirs).keys())
+    nodes = {"add_node": ["new"], "remove_node": ["X3"], "add_directed_edge": ["X1", "X10"]}[edit]
+    for graph in ours, theirs:
+        getattr(graph, edit)(*map(GraphNode, nodes))
+    assert ours == theirs
+    np.testing.assert_array_equal(ours.dpath, theirs.dpath)

@@ -10,7 +10,7 @@ import pc_gpu
 from pc_gpu import evidence
 from pc_gpu.backends import plan
 from pc_gpu.backends.choice import open_device
-from pc_gpu.backends.cpu import float_block
+from pc_gpu.backends.cpu import gathering
 from pc_gpu.backends.cpu.device import CpuDevice
 from pc_gpu.backends.device import Resources
 from pc_gpu.backends.gaussian import GaussianBackend
@@ -120,7 +120,7 @@ def test_threshold_at_level_2_from_rows(backend, n, offset, monkeypatch):
     assert result.skeleton[2, 3] == (offset < 0)
 
 
-@pytest.mark.parametrize("source", ["matrix", "screen", "products"])
+@pytest.mark.parametrize("source", ["matrix", "screen", "packed", "products"])
 @pytest.mark.parametrize("seed", range(2))
 def test_level_2_finds_a_lone_separator_among_many_candidates(backend, seed, source, monkeypatch):
     """Edges of a complete graph, each with the threshold a hair from its best pair, which is rarely a favourite."""
@@ -130,9 +130,9 @@ def test_level_2_finds_a_lone_separator_among_many_candidates(backend, seed, sou
         np.corrcoef(data.T),
         standardise(read_dataset(data, None), CpuDevice(Resources.unlimited()), False)[0],
     )
-    if source == "products":
-        monkeypatch.setattr(float_block, "CACHED_SCREEN_BYTES", 0)
-        monkeypatch.setattr(float_block, "DEAR_PRODUCT", np.inf)
+    if source in ("packed", "products"):
+        monkeypatch.setattr(gathering, "CACHED_SCREEN_BYTES", 0)
+        monkeypatch.setattr(gathering, "DEAR_PRODUCT", 0 if source == "packed" else np.inf)
     device = open_device(backend, True, Resources.unlimited())
     correlations = rows.to(device.xp).formed(device.gram) if source == "matrix" else rows.to(device.xp)
     everyone = Neighbours.from_edges(p, np.argwhere(np.tri(p, k=-1))).candidates()
@@ -142,7 +142,7 @@ def test_level_2_finds_a_lone_separator_among_many_candidates(backend, seed, sou
         for offset in -1e-10, 1e-10:
             critical = np.arctanh(sizes.min() + offset) * np.sqrt(n - 5)
             tests = GaussianBackend(correlations, n, Constraints.none(p), critical, device)
-            if source == "screen":
+            if source != "matrix":
                 tests.marginal_level()
             assert tests.separable(Neighbours.from_edges(p, pair), everyone, 2).separated.tolist() == [offset > 0] * 2
         tests.critical = 100

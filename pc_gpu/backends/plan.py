@@ -37,7 +37,8 @@ def plan_memory(dataset: Dataset, n_regulators: int, device: Device, besides: fl
     elif on_gpu:
         passing += 8 * dataset.values.size
     memory.held = besides + device.working_bytes(p)
-    if dataset.is_covariance or p <= MATRIX_TO_DATA * n:
+    # A GPU forms the matrix either way, and the result takes home whichever is kept.
+    if dataset.is_covariance or p <= (1 if on_gpu and not dataset.is_sparse else MATRIX_TO_DATA) * n:
         source = matrix + 16 * p * min(n, sparse_block_height(p)) if dataset.is_sparse else rows
         tables = 0 if on_gpu else device.table_bytes(p, n_regulators)
         peak = matrix + max(passing + source * (not dataset.is_covariance), tables)

@@ -52,7 +52,7 @@ def orient_colliders(graph: MarkedGraph, problem: Problem, search: Search, rule:
         triples = triples[chosen][np.argsort(keys[chosen], kind="stable")]
 
     applied = []
-    for x, y, z in triples.tolist():
+    for x, y, z in zip(*triples.T.tolist(), strict=True):
         yields = priority >= FIRST_STAYS and (graph.is_arrow(y, x) or graph.is_arrow(y, z))
         if yields or not (graph.may_point(x, y) and graph.may_point(z, y)):
             continue

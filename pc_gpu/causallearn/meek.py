@@ -1,6 +1,7 @@
 """Meek's rules as causal-learn applies them: one arrow at a time, in the order of its lists."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from itertools import starmap
 
 from pc_gpu.causallearn.colliders import Definite
@@ -44,14 +45,14 @@ def _steps(graph: MarkedGraph, definite: Definite | None) -> list[Step]:
         middles[i, k].append(j)
     kites = [(i, j, other, k) for i, j, k in triangles for other in middles[i, k] if j < other]
     kites = [(i, j, other, k) for i, j, other, k in kites if other not in graph.skeleton.of(j)]
-    steps: list[Step]
+    chains: Iterable[tuple[int, ...]]
     if definite is None:
-        chains = paths[~shielded & graph.are_undirected(paths[:, 1], paths[:, 2])].tolist()
+        chains = zip(*paths[~shielded & graph.are_undirected(paths[:, 1], paths[:, 2])].T.tolist(), strict=True)
         third: list[Step] = [((i, k), ((j, k), (other, k)), ((i, j), (i, other))) for i, j, other, k in kites]
     else:
         chains = [chain for triple in definite.noncolliders for chain in (triple, triple[::-1])]
         meet, part = map(set, definite)
         third = [((i, k), (), ()) for i, j, other, k in kites if (j, k, other) in meet and (j, i, other) in part]
-    steps = [((j, k), ((i, j),), ()) for i, j, k in chains if graph.is_undirected(j, k)]
+    steps: list[Step] = [((j, k), ((i, j),), ()) for i, j, k in chains if graph.is_undirected(j, k)]
     steps += [((i, k), ((i, j), (j, k)), ()) for i, j, k in triangles]
     return steps + third

@@ -1,11 +1,13 @@
 """Builds causal-learn's own objects without their constructors, which take a Python step per pair of nodes."""
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
+from causallearn.graph.GeneralGraph import GeneralGraph
 from causallearn.graph.GraphClass import CausalGraph
 from causallearn.graph.GraphNode import GraphNode
 from causallearn.utils.cit import NO_SPECIFIED_PARAMETERS_MSG, CIT_Base, FisherZ
@@ -101,6 +103,30 @@ def _untouched_zeros(p: int) -> Array:
     return np.frombuffer(mmap.mmap(-1, 8 * p * p, access=mmap.ACCESS_COPY), np.int64).reshape(p, p)
 
 
+class _LazyGraph(GeneralGraph):
+    """`cg.G`, which writes out its ancestry only if someone uses it. A copy or a pickle is a plain GeneralGraph."""
+
+    def __init__(self, names: Sequence[Any], ancestry: Ancestry, variables: Array) -> None:
+        super().__init__([])
+        del self.dpath
+        self.nodes, self.num_vars = list(map(GraphNode, names)), len(names)
+        self.node_map = {node: i for i, node in enumerate(self.nodes)}
+        self.graph, self._lineage = _untouched_zeros(len(names)), (len(names), ancestry.ancestors, variables)
+
+    @cached_property
+    def dpath(self) -> Array:
+        p, ancestors, variables = self._lineage
+        dpath = _untouched_zeros(p)
+        np.fill_diagonal(dpath, 1)
+        nodes = variables[list(ancestors)].repeat(list(map(len, ancestors.values())))
+        dpath[nodes, variables[np.fromiter(chain.from_iterable(ancestors.values()), int)]] = 1
+        return dpath
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {name: value for name, value in vars(self).items() if name != "_lineage"}
+        return GeneralGraph, ([],), state | {"dpath": self.dpath}
+
+
 def build_causal_graph(
     data: Array,
     problem: Problem,
@@ -110,20 +136,14 @@ def build_causal_graph(
     definite: Definite | None,
     options: dict[str, Any],
 ) -> CausalGraph:
-    result, p, variables = CausalGraph(1), len(problem.names), problem.reduction.searched
-    graph = result.G
-    graph.nodes, graph.num_vars = [GraphNode(name) for name in problem.names.labels], p
-    graph.node_map = {node: i for i, node in enumerate(graph.nodes)}
-    graph.graph, graph.dpath = _untouched_zeros(p), _untouched_zeros(p)
-    np.fill_diagonal(graph.dpath, 1)
+    result, variables = CausalGraph(1), problem.reduction.searched
+    graph = result.G = _LazyGraph(problem.names.labels, ancestry, variables)
 
     restored = problem.reduction.restore(search.graph)
     x, y = restored.owners, restored.indices
     allowed = ~problem.constraints.excludes(x, y)
     ends = zip(problem.reduction.node[y[allowed]].tolist(), problem.reduction.node[x[allowed]].tolist(), strict=True)
     graph.graph[x[allowed], y[allowed]] = [ARROWHEAD if arrow in marked.heads else TAIL for arrow in ends]
-    lineage = [(node, ancestor) for node, ancestors in ancestry.ancestors.items() for ancestor in ancestors]
-    graph.dpath[tuple(variables[np.array(lineage, int).reshape(-1, 2).T])] = 1
 
     result.sepset = Sepsets(problem, search)
     result.set_ind_test(_LazyFisherZ(data, **options))

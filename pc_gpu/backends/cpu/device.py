@@ -1,6 +1,6 @@
 """Launches the CPU kernels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -10,6 +10,7 @@ from pc_gpu.arrays import Array
 from pc_gpu.backends.base import Tally
 from pc_gpu.backends.cpu import blas, deep, first_order, float_block, second_order, subsets
 from pc_gpu.backends.cpu.frames import make_scratch
+from pc_gpu.backends.cpu.gathering import Screened, screened_batches
 from pc_gpu.backends.cpu.rows import centre_rows
 from pc_gpu.backends.cpu.screen import STRONG, TILE, Screen, build_screen, lower_tiles, quantise
 from pc_gpu.backends.cpu.simd import FLOATS
@@ -114,41 +115,41 @@ class CpuDevice:
     def has_single(self, marginal: Marginal, x: Array, y: Array) -> Array:
         return self._for_pairs(first_order.has_single, marginal, x, y, marginal.tau1, np.empty(len(x), bool))
 
-    def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> Findings:
-        degrees, (parts, part) = (
-            (search.candidate_indptr[1:] - search.candidate_indptr[:-1])[nodes],
-            np.zeros((2, len(nodes)), np.int64),
-        )
+    def _search_nodes(
+        self, correlations: Correlations, search: SetSearch, nodes: Array, best_with: Array, screened: Screened | None
+    ) -> int:
+        """Level 2 needs `screened`. Returns the number of tests."""
+        degrees = (search.candidate_indptr[1:] - search.candidate_indptr[:-1])[nodes]
+        parts, part = np.zeros((2, len(nodes)), np.int64)
         sizes = int(degrees.max()), int(degrees.max(where=search.bounded[nodes], initial=0)), search.level
         # Small calls are made in loops, and this upper bound spares them the estimate.
-        cost, tasks = (
-            len(search.indices) * edge_cost(sizes[0], search.level, correlations.entry_cost),
-            Tasks(nodes, parts + 1, part),
-        )
+        cost = len(search.indices) * edge_cost(sizes[0], search.level, correlations.entry_cost)
+        tasks = Tasks(nodes, parts + 1, part)
         if cost >= INLINE_COST:
             edges, each_edge = np.diff(search.indptr)[nodes], edge_costs(degrees, search.level, correlations.entry_cost)
             cost = (edges * each_edge).sum()
-            share = max(cost / (self._workers.count * SHARES_EACH), INLINE_COST)
-            tasks = split_nodes(nodes, edges, each_edge, share)[0]
+            if cost >= INLINE_COST:
+                share = max(cost / (self._workers.count * SHARES_EACH), INLINE_COST)
+                tasks = split_nodes(nodes, edges, each_edge, share)[0]
             blocks = 8 * self._workers.count * (sizes[0] ** 2 + sizes[1] ** 2)
             self.memory.require(blocks, f"a neighbourhood of {sizes[0]:,} variables", "Use fewer threads")
 
-        self.memory.require(9 * int(search.offsets[-1]), "finding sepsets", "Use a smaller alpha")
-        screen = (
-            self._last[1] if search.level == 2 and self._last and self._last[0].correlations is correlations else None
-        )
-        # It has columns for regulators only, and the evidence for a pair that knowledge excluded conditions on others.
-        if screen and search.candidates.max() >= screen.permissions.n_regulators:
-            screen = None
-        best_with = np.full(search.offsets[-1], np.inf)
-
         def work(queue: Array) -> int:
-            if search.level == 2:
-                scratch = float_block.make_scratch(correlations, screen, sizes[0], best_with)
+            if screened is not None:
+                scratch = float_block.make_scratch(correlations, screened, sizes[0], best_with)
                 return second_order.search_pairs(*correlations.operands, search, *tasks, scratch, queue)
             return deep.search_sets(*correlations.operands, search, *tasks, make_scratch(*sizes, best_with), queue)
 
-        tests = sum(self._workers.run(work, len(tasks.nodes), cost))
+        return sum(self._workers.run(work, len(tasks.nodes), cost))
+
+    def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> Findings:
+        self.memory.require(9 * int(search.offsets[-1]), "finding sepsets", "Use a smaller alpha")
+        best_with = np.full(search.offsets[-1], np.inf)
+        batches: Iterable[tuple[Array, Screened | None]] = [(nodes, None)]
+        if search.level == 2:
+            screen = self._last[1] if self._last and self._last[0].correlations is correlations else None
+            batches = screened_batches(correlations, screen, search, nodes, self._workers, self.memory)
+        tests = sum(self._search_nodes(correlations, search, some, best_with, screened) for some, screened in batches)
         if not search.collect:
             return Findings(tests)
         (places,) = (best_with < np.inf).nonzero()

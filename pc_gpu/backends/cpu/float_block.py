@@ -6,18 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from pc_gpu.arrays import Array, aligned, round_up
-from pc_gpu.backends.cpu.screen import SCALE, Screen
+from pc_gpu.backends.cpu.gathering import Screened
+from pc_gpu.backends.cpu.screen import SCALE
 from pc_gpu.backends.cpu.simd import FLOATS, SQUARE, load, splat, store, transpose
-from pc_gpu.backends.rounding import float32_error, pair_error
+from pc_gpu.backends.rounding import pair_error
 from pc_gpu.config import MATRIX, SINE_ROWS
 from pc_gpu.correlations import Correlations
 from pc_gpu.jit import helper
 
 SAMPLES_PER_PASS = 256
-# Entries come soonest from level 0's screen if that stays in the cache, or if a dot product has this entry cost.
-CACHED_SCREEN_BYTES, DEAR_PRODUCT = 36e6, 24
-# Rows for one edge: its far end, if that is no candidate; the candidates' merits; and the terms of the quick bound.
-FAR_END, MERIT, SLOPE_X, SLOPE_Y, OWN, SPARE_ROWS = range(6)
+# Rows for one edge: its far end, if that is no candidate, and the terms of the quick bound.
+FAR_END, SLOPE_X, SLOPE_Y, OWN, SPARE_ROWS = range(5)
 
 
 class Scratch(NamedTuple):
@@ -26,22 +25,21 @@ class Scratch(NamedTuple):
     block: Array  # the spare rows follow those of the candidates and the node
     panels: Array  # some samples of a vector's worth of nodes, a sample per row; then of the next nodes
     nodes: Array
-    screened: Array  # the values of level 0's screen, or none if the block is to come from the correlations
+    slots: Array  # those of the node that are to be searched
+    screened: Screened
     error: float  # of a scaled covariance
     best_with: Array  # as in frames.py
 
 
-def make_scratch(correlations: Correlations, screen: Screen | None, max_degree: int, best_with: Array) -> Scratch:
-    if screen is None or (screen.values.nbytes > CACHED_SCREEN_BYTES and correlations.entry_cost < DEAR_PRODUCT):
-        screened, error = np.empty((0, 0), np.int16), float32_error(correlations)
-    else:
-        screened, error = screen.values, screen.error
+def make_scratch(correlations: Correlations, screened: Screened, max_degree: int, best_with: Array) -> Scratch:
     # An odd number of cache lines per row keeps a column from landing in one cache set.
     width = round_up(max_degree + 1, FLOATS) | FLOATS
-    samples = 0 if correlations.is_matrix or len(screened) else min(correlations.table.shape[1], SAMPLES_PER_PASS)
+    is_product = not (correlations.is_matrix or len(screened.values))
+    samples = min(correlations.table.shape[1], SAMPLES_PER_PASS) if is_product else 0
     both = aligned(np.zeros, width + SPARE_ROWS + samples, width, np.float32)
     block, panels = both[: width + SPARE_ROWS], both[width + SPARE_ROWS :].reshape(-1, FLOATS)
-    return Scratch(block, panels, np.empty(width, np.int64), screened, pair_error(error), best_with)
+    nodes, slots = np.empty(width, np.int64), np.empty(correlations.n_variables, np.int64)
+    return Scratch(block, panels, nodes, slots, screened, pair_error(screened.error), best_with)
 
 
 @helper
@@ -76,12 +74,16 @@ def fill_float_block(table: Array, form: int, scratch: Scratch, candidates: Arra
     size = degree + 1
     for k in range((size + FLOATS - 1) & -FLOATS):
         nodes[k] = candidates[k] if k < degree else x
-    screened, is_product = scratch.screened, form != MATRIX and not len(scratch.screened)
+    screened, starts = scratch.screened.values, scratch.screened.starts
+    is_product = form != MATRIX and not len(screened)
     if is_product:
         _multiply_rows(table, scratch, size)
     for i in range(size):
         row, node, end = block[i], np.uint64(nodes[i]), np.uint64(i)
-        if len(screened):
+        if len(starts):
+            for k in range(0, i, FLOATS):
+                store(block, i, k, load(screened, 0, starts[x] + i * (i - 1) // 2 + k) * (1 / SCALE))
+        elif len(screened):
             for k in range(end):
                 row[k] = np.float32(screened[node, np.uint64(nodes[k])]) * np.float32(1 / SCALE)
         elif form == MATRIX:

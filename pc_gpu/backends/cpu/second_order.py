@@ -11,8 +11,22 @@ import numpy as np
 
 from pc_gpu.arrays import Array
 from pc_gpu.backends.cpu.entries import correlation
-from pc_gpu.backends.cpu.float_block import FAR_END, MERIT, OWN, SLOPE_X, SLOPE_Y, Scratch, fill_float_block
-from pc_gpu.backends.cpu.simd import FLOATS, bits, largest, load, lowest_bit, maximum, minimum, splat, store
+from pc_gpu.backends.cpu.float_block import FAR_END, OWN, SLOPE_X, SLOPE_Y, Scratch, fill_float_block
+from pc_gpu.backends.cpu.simd import (
+    FLOATS,
+    bits,
+    lane,
+    lane_numbers,
+    largest,
+    least_size,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    splat,
+    store,
+    where,
+)
 from pc_gpu.backends.cpu.workers import claim, stopped
 from pc_gpu.backends.device import SetSearch
 from pc_gpu.config import FAVOURITES, LEAST_DEVIATION, MIN_VARIANCE
@@ -21,6 +35,8 @@ from pc_gpu.jit import helper, inline, kernel
 
 # The quick bound's own rounding, and room for undefined tests.
 QUICK_ERROR = 4e-6 + LEAST_DEVIATION
+# A start nearer zero is moved to this, which QUICK_ERROR also covers.
+LEAST_START = 1e-7
 # With no more than these, ranking them costs more than it saves.
 FEW_CANDIDATES = 8
 
@@ -45,30 +61,30 @@ def _decide(table: Array, form: int, search: SetSearch, scratch: Scratch, slot: 
 
 
 @inline
-def _take_favourite(block: Array, degree: int) -> int:
-    """The candidate of the highest merit, which then has none."""
-    merits, top = block.shape[1] + MERIT, splat(np.float32(-math.inf))
+def _best_of_lanes(block: Array, degree: int, y: int) -> tuple[Any, Any]:
+    """For each lane, the merit of the candidate that alone comes closest to separating the ends, and its place."""
+    merits, places = splat(np.float32(-math.inf)), splat(np.float32(0))
     for k in range(0, degree, FLOATS):
-        top = maximum(load(block, merits, k), top)
-    best = largest(top)
-    for k in range(0, degree, FLOATS):
-        found = bits(load(block, merits, k) >= best)
-        if found:
-            block[merits, k + lowest_bit(found)] = math.nan
-            return k + lowest_bit(found)
-    return -1
+        p, q = load(block, degree, k), load(block, y, k)
+        gap = block[y, degree] - p * q
+        merit = gap * gap / ((p * p - 1) * (1 - q * q))
+        merits, places = maximum(merit, merits), where(merit > merits, k, places)
+    return merits, places + lane_numbers()
 
 
 @inline
 def _next_suspect(
-    block: Array, degree: int, y: int, j: int, start: int, limit: float, error: Any, definite: bool
+    block: Array, degree: int, y: int, j: int, start: int, end: int, limit: float, error: Any, definite: bool
 ) -> int:
-    """The first candidate from `start` on that may, with j, separate the ends or leave the test undefined; or -1."""
+    """The first candidate from `start` on that may, with j, separate the ends or leave the test undefined; or -1.
+
+    It looks up to the end of the vector that holds the last before `end`.
+    """
     one, tau2 = np.float32(1), np.float32(limit * limit * (1 + 1e-6))
     p, q = block[np.uint64(degree), np.uint64(j)], block[np.uint64(y), np.uint64(j)]
     kxx, kxy, kyy = one - p * p, block[np.uint64(y), np.uint64(degree)] - p * q, one - q * q
     k, wanted = start & -FLOATS, -1 << (start & FLOATS - 1)
-    while k < degree:
+    while k < end:
         r = load(block, j, k)
         a, b, v = load(block, degree, k) - p * r, load(block, y, k) - q * r, one - r * r
         xx, xy, yy = kxx * v + error - a * a, abs(kxy * v - a * b), kyy * v + error - b * b
@@ -96,51 +112,45 @@ def _set_quick_bound(block: Array, degree: int, y: int, balance: float, tau: flo
 
         F = sign(c) K12 - tau (w K11 + K22 / w) / 2 = start - own_j - own_k + r (slope_x_j s + slope_y_j t - start r).
 
-    That takes a third of the operations of the test. Fills the spare rows, and returns `start`.
+    Divided by `start`, that is three multiply-adds. Fills the spare rows with those quotients, and returns 1 / start.
     """
-    spare, sign = block.shape[1], np.float32(math.copysign(1, block[y, degree]))
-    of_x, of_y = np.float32(tau * balance / 2), np.float32(tau / balance / 2)
+    of_x, of_y = tau * balance / 2, tau / balance / 2
+    start = abs(block[y, degree]) - of_x - of_y
+    scale = 1 / (start if abs(start) > LEAST_START else LEAST_START)
+    spare, sign = block.shape[1], np.float32(math.copysign(1, block[y, degree]) * scale)
+    twice_x, twice_y = np.float32(2 * of_x * scale), np.float32(2 * of_y * scale)
     for k in range(0, degree, FLOATS):
         p, q = load(block, degree, k), load(block, y, k)
-        slope_x, slope_y = sign * q - (of_x + of_x) * p, sign * p - (of_y + of_y) * q
+        slope_x, slope_y = sign * q - twice_x * p, sign * p - twice_y * q
         store(block, spare + SLOPE_X, k, slope_x)
         store(block, spare + SLOPE_Y, k, slope_y)
         store(block, spare + OWN, k, (slope_x * p + slope_y * q) * 0.5)
-    return abs(block[y, degree]) - of_x - of_y
+    return scale
 
 
 @inline
-def _next_open_rows(block: Array, degree: int, y: int, j: int, start: Any, shift: Any, width: Any) -> tuple[int, int]:
-    """From row j on, the first two rows in which some |F + shift| is within the width, and a bit for each that has."""
-    spare = block.shape[1]
+def _open_columns(block: Array, degree: int, y: int, k: int, shift: float, width: float) -> int:
+    """A bit for each candidate from k on that, with an earlier one, brings |F / start + shift| within the width."""
+    spare, least = block.shape[1], splat(np.float32(math.inf))
     slopes_x, slopes_y, own = block[spare + SLOPE_X], block[spare + SLOPE_Y], block[spare + OWN]
-    while j < degree - 1:
-        j0, j1 = np.uint64(j), np.uint64(j + 1)
-        x0, y0, rest0 = slopes_x[j0], slopes_y[j0], start + shift - own[j0]
-        x1, y1, rest1 = slopes_x[j1], slopes_y[j1], start + shift - own[j1]
-        least0 = least1 = splat(np.float32(math.inf))
-        for k in range(j & -FLOATS, degree, FLOATS):
-            s, t, own_k = load(block, degree, k), load(block, y, k), load(block, spare + OWN, k)
-            r0, r1 = load(block, j, k), load(block, j + 1, k)
-            least0 = minimum(abs(r0 * (x0 * s + y0 * t - start * r0) - own_k + rest0), least0)
-            least1 = minimum(abs(r1 * (x1 * s + y1 * t - start * r1) - own_k + rest1), least1)
-        if bits(minimum(least0, least1) <= width):
-            return j, int(bits(least0 <= width) != 0) + 2 * int(bits(least1 <= width) != 0)
-        j += 2
-    return j, 0
+    s, t, rest = load(block, degree, k), load(block, y, k), 1 + shift - load(block, spare + OWN, k)
+    for j in range(min(k + FLOATS, degree) - 1):
+        r, place = load(block, j, k), np.uint64(j)
+        least = least_size(r * (slopes_x[place] * s + (slopes_y[place] * t - r)) + rest - own[place], least)
+    return bits(least <= width)
 
 
 @helper
 def _search_row(
-    table: Array, form: int, search: SetSearch, scratch: Scratch, slot: int, degree: int, y: int, j: int, k: int
+    table: Array, form: int, search: SetSearch, scratch: Scratch, slot: int, degree: int, y: int, j: int, end: int
 ) -> None:
-    """Pair j with the candidates after k."""
-    block, edge, error = scratch.block, min(slot, search.mirror[slot]), scratch.error
+    """Pair j with the candidates before `end`, and maybe a few more."""
+    block, edge, error, k = scratch.block, min(slot, search.mirror[slot]), scratch.error, np.int64(-1)
     while True:
         limit = search.limits[edge]
         if limit < 0:
             return
-        k = _next_suspect(block, degree, y, j, k + 1, limit, np.float32(error), search.definite)
+        k = _next_suspect(block, degree, y, j, k + 1, end, limit, np.float32(error), search.definite)
         if k < 0:
             return
         if not search.collect and _surely_separates(block, degree, y, j, k, limit, error):
@@ -154,45 +164,42 @@ def _search_edge(
     table: Array, form: int, search: SetSearch, scratch: Scratch, slot: int, x: int, degree: int, queue: Array
 ) -> int:
     block, edge, other = scratch.block, min(slot, search.mirror[slot]), search.indices[slot]
-    y = find_slot(search.candidate_indptr, search.candidates, x, other) - search.candidate_indptr[x]
+    y = slot - search.indptr[x]  # its place if all neighbours are candidates
+    if y >= degree or scratch.nodes[y] != other:
+        y = find_slot(search.candidate_indptr, search.candidates, x, other) - search.candidate_indptr[x]
     others, spare, balance, tests = degree - (y >= 0), block.shape[1], 1.0, 0
     if y < 0:
         y = spare + FAR_END
         for k in range(degree + 1):
             block[y, k] = correlation(table, form, other, scratch.nodes[k])
-    for k in range(0, degree if degree > FEW_CANDIDATES else 0, FLOATS):
-        p, q = load(block, degree, k), load(block, y, k)
-        gap = block[y, degree] - p * q
-        store(block, spare + MERIT, k, gap * gap / ((p * p - 1) * (1 - q * q)))
+    merits, places = _best_of_lanes(block, degree, y)
     for turn in range(FAVOURITES if degree > FEW_CANDIDATES else 0):
-        j = _take_favourite(block, degree)
-        if j >= 0:
-            _search_row(table, form, search, scratch, slot, degree, y, j, np.int64(-1))
-            tests += others - 1
-            if search.limits[edge] < 0:
-                return tests
-            if turn == 0:
-                balance = math.sqrt(max(1 - block[y, j] ** 2, 1e-6) / max(1 - block[degree, j] ** 2, 1e-6))
+        best = largest(merits)
+        if best == -math.inf:
+            break
+        j = np.int64(lane(places, lowest_bit(bits(merits >= best))))
+        _search_row(table, form, search, scratch, slot, degree, y, j, degree)
+        merits, tests = where(abs(places - j) > 0, merits, -math.inf), tests + others - 1
+        if search.limits[edge] < 0:
+            return tests
+        if turn == 0:
+            balance = math.sqrt(max(1 - block[y, j] ** 2, 1e-6) / max(1 - block[degree, j] ** 2, 1e-6))
     # A separator has F between -(limit + tau) reach and (limit - tau) reach. When collecting, the limit soon falls.
     balance, tau = min(max(balance, 0.25), 4.0), 0.0 if search.collect else max(search.limits[edge], 0.0)
-    reach, start, j = (
-        (balance + 1 / balance) / 2,
-        np.float32(_set_quick_bound(block, degree, y, balance, tau)),
-        np.int64(0),
-    )
-    while j < degree - 1:
+    reach, scale, k = (balance + 1 / balance) / 2, _set_quick_bound(block, degree, y, balance, tau), np.int64(0)
+    while k < degree:
         limit = search.limits[edge]
         if limit < 0 or stopped(queue):
             break
-        rows, width = 3, limit * reach + (scratch.error + QUICK_ERROR) * (1 + tau * reach)
+        columns, width = (1 << FLOATS) - 1, limit * reach + (scratch.error + QUICK_ERROR) * (1 + tau * reach)
         if search.definite:
-            j, rows = _next_open_rows(block, degree, y, j, start, np.float32(tau * reach), np.float32(width))
-        for i in range(2):
-            if rows >> i & 1 and j + i != y:
-                _search_row(table, form, search, scratch, slot, degree, y, j + i, j + i)
-        j += 2
-    left = max(others - j, 0)
-    return tests + (others * (others - 1) - left * (left - 1)) // 2
+            columns = _open_columns(block, degree, y, k, tau * reach * scale, width * abs(scale))
+        while columns:
+            j, columns = k + lowest_bit(columns), columns & (columns - 1)
+            if j < degree and j != y:
+                _search_row(table, form, search, scratch, slot, degree, y, j, j)
+        k += FLOATS
+    return tests + min(k, others) * (min(k, others) - 1) // 2
 
 
 @kernel
@@ -205,13 +212,15 @@ def search_pairs(
         task = claim(queue)
         if task >= len(nodes):
             return tests
-        x, is_filled = nodes[task], False
-        begin = search.candidate_indptr[x]
-        degree = search.candidate_indptr[x + 1] - begin
+        x, slots, n_open = nodes[task], scratch.slots, 0
+        # Without a branch, the cache misses on the limits overlap.
         for slot in range(search.indptr[x] + part[task], search.indptr[x + 1], parts[task]):
-            if search.pending[slot] and search.limits[min(slot, search.mirror[slot])] >= 0 and not stopped(queue):
-                if not is_filled:
-                    fill_float_block(table, form, scratch, search.candidates[begin : begin + degree], x)
-                is_filled = True
-                tests += _search_edge(table, form, search, scratch, slot, x, degree, queue)
+            slots[n_open] = slot
+            n_open += search.pending[slot] & (search.limits[min(slot, search.mirror[slot])] >= 0)
+        candidates = search.candidates[search.candidate_indptr[x] : search.candidate_indptr[x + 1]]
+        if n_open:
+            fill_float_block(table, form, scratch, candidates, x)
+        for slot in slots[:n_open]:
+            if not stopped(queue):
+                tests += _search_edge(table, form, search, scratch, slot, x, len(candidates), queue)
                 search.pending[slot] = stopped(queue) != 0

@@ -83,6 +83,18 @@ def minimum(left: Any, right: Any) -> Any:
     raise NotImplementedError("only compiled kernels can call this")
 
 
+def least_size(value: Any, least: Any) -> Any:
+    """minimum(abs(value), least) for a `least` that is not negative. It leaves the multipliers' ports free."""
+    raise NotImplementedError("only compiled kernels can call this")
+
+
+def _emit_least_size(builder: Any, value: Any, least: Any) -> Any:
+    # Without their signs, floats are ordered as their bits are, with NaN last.
+    integers = ir.VectorType(ir.IntType(512 // value.type.count), value.type.count)
+    size, other = (builder.bitcast(part, integers) for part in (_call_llvm(builder, "fabs", value.type, value), least))
+    return builder.bitcast(builder.select(builder.icmp_unsigned("<", size, other), size, other), value.type)
+
+
 # Fusing a product into a sum is the only liberty taken with floating point.
 for _functions, _instruction in (
     ((operator.add, operator.iadd), "fadd"),
@@ -98,6 +110,7 @@ _define_binary(operator.and_, lambda b, x, y: b.and_(x, y))
 _define_binary(operator.or_, lambda b, x, y: b.or_(x, y))
 _define_binary(maximum, lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
 _define_binary(minimum, lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y))
+_define_binary(least_size, _emit_least_size)
 _define_unary(abs, lambda b, x: _call_llvm(b, "fabs", x.type, x))
 _define_unary(math.sqrt, lambda b, x: _call_llvm(b, "sqrt", x.type, x))
 
@@ -157,6 +170,13 @@ def lowest_bit(typing: Any, word: Any) -> Any:
 @intrinsic
 def count_bits(typing: Any, word: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, signature, values: builder.ctpop(values[0])
+
+
+@intrinsic
+def lane_numbers(typing: Any) -> Any:
+    """0, 1, 2, ... in float32."""
+    numbers = ir.Constant(ir.VectorType(ir.FloatType(), FLOATS), [float(number) for number in range(FLOATS)])
+    return _FLOAT_VECTOR(), lambda context, builder, signature, values: numbers
 
 
 @intrinsic

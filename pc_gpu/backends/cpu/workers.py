@@ -1,8 +1,8 @@
-"""Threads that draw tasks from a shared counter, while the caller's thread stays free for progress and Ctrl-C."""
+"""Threads that draw tasks from a shared counter."""
 
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import numba
@@ -19,10 +19,10 @@ T = TypeVar("T")
 
 # Below this many operations, waking threads costs more than it saves.
 INLINE_COST = 1e6
-# Each thread beyond the second must have this much to do.
+# Starting the run's first thread, and waking each beyond the second, takes this much to do.
 COST_PER_THREAD = 8e6
-# A lone thread is worth waking only to keep Ctrl-C quick.
-LONE_INLINE_COST = 200 * INLINE_COST
+# The caller does a share of jobs up to this size. In longer ones it stays free, to keep Ctrl-C quick.
+BRIEF_COST = 200 * INLINE_COST
 # Places in a queue, on separate cache lines.
 _NEXT, _STOP = 0, 16
 
@@ -83,28 +83,30 @@ class Workers:
         if self._turn is not None:
             self._turn.release()
         try:
-            if self.count == 1 and cost < LONE_INLINE_COST:
-                self._progress.update(0)
+            self._progress.update(0)
+            threads = min(self.count, max(n_tasks, 1), int(2 + cost / COST_PER_THREAD))
+            if self._pool is None and cost < COST_PER_THREAD:
                 return [work(queue)]
-            return self._run_on_pool(
-                work, n_tasks, min(self.count, max(n_tasks, 1), int(2 + cost / COST_PER_THREAD)), queue
-            )
+            if cost >= BRIEF_COST:
+                return self._watch(self._start(work, queue, threads), n_tasks, queue)
+            helpers = self._start(work, queue, threads - 1)
+            return [work(queue), *(helper.result() for helper in helpers if not helper.cancel())]
         finally:
+            queue[_STOP] = 1 << 62
             if self._turn is not None:
                 self._turn.acquire()
 
-    def _run_on_pool(self, work: Callable[[Array], T], n_tasks: int, threads: int, queue: Array) -> list[T]:
+    def _start(self, work: Callable[[Array], T], queue: Array, threads: int) -> list[Future[T]]:
         self._pool = self._pool or ThreadPoolExecutor(self.count, "pc-gpu")
-        try:
-            futures = [self._pool.submit(work, queue) for _ in range(threads)]
-            while True:
-                done, running = wait(futures, 0.1, FIRST_EXCEPTION)
-                results = [future.result() for future in done]
-                if not running:
-                    return results
-                self._progress.update(max(int(queue[_NEXT]) - len(futures), 0) / max(n_tasks, 1))
-        finally:
-            queue[_STOP] = 1 << 62
+        return [self._pool.submit(work, queue) for _ in range(threads)]
+
+    def _watch(self, futures: list[Future[T]], n_tasks: int, queue: Array) -> list[T]:
+        while True:
+            done, running = wait(futures, 0.1, FIRST_EXCEPTION)
+            results = [future.result() for future in done]
+            if not running:
+                return results
+            self._progress.update(max(int(queue[_NEXT]) - len(futures), 0) / max(n_tasks, 1))
 
     def run_blas(self, work: Callable[[Iterator[int]], None], n_tasks: int, cost: float) -> None:
         """Like `run`, for Python code under `blas.single_threaded`: `work` gets the numbers of its tasks."""

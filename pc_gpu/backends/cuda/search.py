@@ -17,6 +17,8 @@ from pc_gpu.jit import kernel
 FRAME_ROWS = 5
 TASK_HEADER = 3
 BYTES_PER_SLOT = 48
+# The rows of flags. Kernels take the first by the address of all, and those before PENDING come back.
+OPEN, UNDEFINED, PENDING = range(3)
 # Between copies to the host of an unfinished level's answers.
 REPORT_SECONDS = 0.5
 # So that a hub does not finish long after the rest: the thread blocks that share its block, and the warps its edge.
@@ -40,22 +42,27 @@ class LevelSearch:
         xp = self._xp
         known: Any = {id(array): copy for array, copy in resident}
         graph = search.candidate_indptr, search.candidates, search.indices, search.mirror
-        wanted = (
-            self._starts,
-            *graph,
-            search.pending,
-            search.limits,
-            search.undefined,
-            search.offsets if search.collect else None,
-        )
+        wanted = self._starts, *graph, search.offsets if search.collect else None
         missing = {id(array): array for array in wanted if array is not None and id(array) not in known}
         known.update(zip(missing, self._gpu.upload(*missing.values()), strict=True))
-        self._starts_there, *lists, pending, self._limits, self._undefined, offsets = (
-            known.get(id(array)) for array in wanted
-        )
+        self._starts_there, *lists, offsets = (known.get(id(array)) for array in wanted)
         self._lists, self._graph = lists[:2], lists[2:]
         self._notes = offsets, xp.full(int(search.offsets[-1]), np.inf) if search.collect else None
-        self._answers = *self._graph, pending, self._limits, self._undefined, search.tie, *self._notes
+
+        flags, self._slot_grid = np.empty((3, n_slots), bool), -(-n_slots // self._gpu.shape.block)
+        flags[UNDEFINED], flags[PENDING] = search.undefined, search.pending
+        # When collecting, other devices may have lowered some limits. A higher one only lets more sets be noted.
+        limit = _flag_open(search.limits, flags[OPEN])
+        (self._flags,), self._limits = self._gpu.upload(flags), xp.empty(n_slots)
+        self._gpu.launch("limits_from_flags", self._slot_grid, self._flags, n_slots, limit, self._limits)
+        self._answers = (
+            *self._graph,
+            self._flags[PENDING],
+            self._limits,
+            self._flags[UNDEFINED],
+            search.tie,
+            *self._notes,
+        )
         self._tests, self._reported = 0, time.monotonic()
 
     def _require(self, besides: int) -> None:
@@ -90,8 +97,9 @@ class LevelSearch:
         """Bring home the answers up to this slot."""
         search = self._search
         if not search.collect:
-            self._limits.get(out=search.limits)
-            self._undefined.get(out=search.undefined)
+            self._gpu.launch("flags_from_limits", self._slot_grid, self._limits, len(search.limits), self._flags)
+            is_open, search.undefined[:] = self._flags[:PENDING].get()
+            _close_others(is_open, search.limits)
         search.pending[:end_slot] = False
         if len(unfinished):
             search.pending[unfinished.get()[:, 0]] = True
@@ -169,6 +177,21 @@ class LevelSearch:
             count = int(counter.get()[0])
         found = places[:count].get()
         return Findings(self._tests, found[:, 0], found[:, 1], values[:count].get())
+
+
+@kernel
+def _flag_open(limits: Array, is_open: Array) -> float:
+    """Returns the highest limit."""
+    highest = 0.0
+    for slot in range(len(limits)):
+        is_open[slot], highest = limits[slot] >= 0, max(highest, limits[slot])
+    return highest
+
+
+@kernel
+def _close_others(is_open: Array, limits: Array) -> None:
+    for slot in range(len(limits)):
+        limits[slot] = limits[slot] if is_open[slot] else -1.0
 
 
 @kernel
