@@ -5,6 +5,7 @@ from statistics import geometric_mean
 from typing import Any
 
 BULK_SETS = ("khan", "saureus", "riboflavin", "all_leukemia")
+BULK_SAMPLES = range(30, 201)
 H100_SECONDS = {
     "nci60": 0.02,
     "mcc": 0.02,
@@ -45,11 +46,14 @@ def judge(results: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
         for name in sets
         if (ours := seconds(name, "pc-gpu cpu")) and (bare := seconds(name, "np.corrcoef"))
     }
-    if all(name in ratios for name in BULK_SETS):
-        yield at_most(
-            "bulk sets / np.corrcoef, geometric mean", geometric_mean(ratios[name] for name in BULK_SETS), 2, "x"
-        )
-        yield at_most("bulk sets / np.corrcoef, worst", max(ratios[name] for name in BULK_SETS), 3, "x")
+    others = [name for name in ratios if name not in BULK_SETS and sets[name]["samples"] in BULK_SAMPLES]
+    for kind, names in ("bulk sets", BULK_SETS), ("other sets of 30 to 200 samples", others):
+        if names and all(name in ratios for name in names):
+            yield at_most(
+                f"{kind} / np.corrcoef, geometric mean", geometric_mean(map(ratios.__getitem__, names)), 2, "x"
+            )
+            worst = max(names, key=ratios.__getitem__)
+            yield at_most(f"{kind} / np.corrcoef, worst ({worst})", ratios[worst], 3, "x")
     if "sachs" in ratios:
         yield at_most("sachs / np.corrcoef", ratios["sachs"], 10, "x")
     if "start" in results:

@@ -36,7 +36,7 @@ def to_device(array: DeviceArray, xp: Any) -> DeviceArray:
         return xp.asarray(array)
     # CuPy takes neither long doubles nor foreign byte orders.
     array = array if array.dtype == np.float32 else array.astype(np.float64, copy=False)
-    return upload(array.T, xp).T if array.flags.f_contiguous else upload(np.ascontiguousarray(array), xp)
+    return upload(array.T, xp).T if array.flags.f_contiguous else upload(array, xp)
 
 
 def upload(array: Array, xp: Any) -> DeviceArray:

@@ -10,10 +10,16 @@ import numpy as np
 import pytest
 
 import pc_gpu
+from pc_gpu import problem
 from pc_gpu.backends import choice
 from pc_gpu.backends.cuda import runtime
 from pc_gpu.backends.cuda.source import OPTIONS, Shape, kernel_source
+from pc_gpu.options import Options
+from pc_gpu.progress import Progress
+from pc_gpu.skeleton import find_skeleton
+from pc_gpu.study import read_study
 from tests.conftest import require_compiler
+from tests.emulation.device_array import DeviceArray
 from tests.emulation.fake_cupy import emulated_gpu, kernel_signatures
 from tests.problems import factor_data
 from tests.test_exactness import assert_same
@@ -53,6 +59,44 @@ def test_emulation_under_sanitizers(pytestconfig):
     command = [sys.executable, "-m", "tests.sanitized_run", "emulated"]
     run = subprocess.run(command, env=environment, cwd=pytestconfig.rootpath, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
+
+
+@pytest.fixture
+def transfers(monkeypatch):
+    """The float64 arrays that cross the emulated bus, by shape."""
+    require_compiler()
+    gpu, sent, fetched = emulated_gpu(), [], []
+    put, get, asarray = DeviceArray.set, DeviceArray.get, gpu.xp.asarray
+
+    def noted(shapes, array):
+        shapes += [array.shape] * (isinstance(array, np.ndarray) and array.dtype == np.float64)
+        return array
+
+    monkeypatch.setattr(runtime, "open_gpu", lambda number: gpu)
+    monkeypatch.setattr(problem, "HOST_ENTRIES", 0)
+    monkeypatch.setattr(DeviceArray, "set", lambda self, array: put(self, noted(sent, array)))
+    monkeypatch.setattr(DeviceArray, "get", lambda self, out=None: noted(fetched, get(self, out)))
+    monkeypatch.setattr(gpu.xp, "asarray", lambda array: asarray(noted(sent, array)))
+    return sent, fetched
+
+
+def test_levels_move_no_floats(transfers):
+    options, progress = Options(backend="cuda"), Progress()
+    with problem.open_problems(read_study(SMALL, options), options, progress) as pose:
+        before = sum(map(len, transfers))
+        assert len(find_skeleton(pose(0.05).backend, None, progress).levels) > 4
+        assert sum(map(len, transfers)) == before
+
+
+@pytest.mark.parametrize(("p", "n", "kept"), [(40, 16, (40, 16)), (12, 40, (12, 12))])
+def test_a_result_takes_home_the_smaller_of_rows_and_matrix(transfers, p, n, kept):
+    pc_gpu.pc(factor_data(p, n, seed=0), backend="cuda")
+    assert [shape for shape in transfers[1] if shape in ((p, n), (p, p))] == [kept]
+
+
+def test_resamples_share_one_copy_of_the_data(transfers):
+    pc_gpu.stability(factor_data(22, 60, seed=0), n_resamples=3, backend="cuda")
+    assert [sorted(shape) for shape in transfers[0] if 22 in shape and max(shape) >= 30] == [[22, 60]]
 
 
 def test_cuda_without_cupy_says_how_to_install_it(monkeypatch):

@@ -186,8 +186,8 @@ def _search_edge(
             balance = math.sqrt(max(1 - block[y, j] ** 2, 1e-6) / max(1 - block[degree, j] ** 2, 1e-6))
     # A separator has F between -(limit + tau) reach and (limit - tau) reach. When collecting, the limit soon falls.
     balance, tau = min(max(balance, 0.25), 4.0), 0.0 if search.collect else max(search.limits[edge], 0.0)
-    reach, scale, k = (balance + 1 / balance) / 2, _set_quick_bound(block, degree, y, balance, tau), np.int64(0)
-    while k < degree:
+    reach, scale, reached = (balance + 1 / balance) / 2, _set_quick_bound(block, degree, y, balance, tau), 0
+    for k in range(0, degree, FLOATS):
         limit = search.limits[edge]
         if limit < 0 or stopped(queue):
             break
@@ -198,8 +198,8 @@ def _search_edge(
             j, columns = k + lowest_bit(columns), columns & (columns - 1)
             if j < degree and j != y:
                 _search_row(table, form, search, scratch, slot, degree, y, j, j)
-        k += FLOATS
-    return tests + min(k, others) * (min(k, others) - 1) // 2
+        reached = min(k + FLOATS, others)
+    return tests + reached * (reached - 1) // 2
 
 
 @kernel

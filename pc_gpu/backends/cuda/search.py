@@ -49,20 +49,13 @@ class LevelSearch:
         self._lists, self._graph = lists[:2], lists[2:]
         self._notes = offsets, xp.full(int(search.offsets[-1]), np.inf) if search.collect else None
 
-        flags, self._slot_grid = np.empty((3, n_slots), bool), -(-n_slots // self._gpu.shape.block)
-        flags[UNDEFINED], flags[PENDING] = search.undefined, search.pending
+        (self._flags,) = self._gpu.upload(np.array([search.limits >= 0, search.undefined, search.pending]))
+        self._limits, self._slot_grid = xp.empty(n_slots), -(-n_slots // self._gpu.shape.block)
         # When collecting, other devices may have lowered some limits. A higher one only lets more sets be noted.
-        limit = _flag_open(search.limits, flags[OPEN])
-        (self._flags,), self._limits = self._gpu.upload(flags), xp.empty(n_slots)
+        limit = float(search.limits.max())
         self._gpu.launch("limits_from_flags", self._slot_grid, self._flags, n_slots, limit, self._limits)
-        self._answers = (
-            *self._graph,
-            self._flags[PENDING],
-            self._limits,
-            self._flags[UNDEFINED],
-            search.tie,
-            *self._notes,
-        )
+        state = self._flags[PENDING], self._limits, self._flags[UNDEFINED]
+        self._answers = *self._graph, *state, search.tie, *self._notes
         self._tests, self._reported = 0, time.monotonic()
 
     def _require(self, besides: int) -> None:
@@ -177,15 +170,6 @@ class LevelSearch:
             count = int(counter.get()[0])
         found = places[:count].get()
         return Findings(self._tests, found[:, 0], found[:, 1], values[:count].get())
-
-
-@kernel
-def _flag_open(limits: Array, is_open: Array) -> float:
-    """Returns the highest limit."""
-    highest = 0.0
-    for slot in range(len(limits)):
-        is_open[slot], highest = limits[slot] >= 0, max(highest, limits[slot])
-    return highest
 
 
 @kernel
