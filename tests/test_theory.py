@@ -11,6 +11,8 @@ from scipy import sparse
 
 import pc_gpu
 from pc_gpu import graph
+from pc_gpu.graph.extension import extend
+from pc_gpu.graph.neighbours import Neighbours
 from tests.problems import all_dags, is_acyclic, random_dag
 from tests.reference import subsets
 
@@ -98,6 +100,27 @@ def test_extension_is_a_member_of_the_class():
     for members in classes(4):
         dag = graph.cpdag_to_dag(np.any(members, axis=0)).toarray()
         assert is_acyclic(dag) and any((dag == member).all() for member in members)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_extension_peels_the_sink_that_adds_fewest_colliders(seed):
+    rng = np.random.default_rng(seed)
+    dag = random_dag(14, rng.uniform(2, 13), rng)
+    arrows, adjacent = dag & (rng.random(dag.shape) < rng.random()), dag | dag.T
+    left, expected, added = set(range(14)), np.zeros_like(dag), 0
+
+    def colliders(node):
+        pairs = combinations([other for other in left if adjacent[node, other]], 2)
+        return sum(not adjacent[a, b] and not (arrows[a, node] and arrows[b, node]) for a, b in pairs)
+
+    while left:
+        sink = min((node for node in left if not arrows[node, list(left)].any()), key=lambda x: (colliders(x), -x))
+        added += colliders(sink)
+        left.remove(sink)
+        expected[list(left), sink] = adjacent[list(left), sink]
+    skeleton = Neighbours.from_edges(14, np.argwhere(dag))
+    slots, count = extend(skeleton, arrows[skeleton.owners, skeleton.indices])
+    assert count == added and (skeleton.to_sparse(slots).toarray() == expected).all()
 
 
 @pytest.mark.parametrize(

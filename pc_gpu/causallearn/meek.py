@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import starmap
 
+import numpy as np
+
 from pc_gpu.causallearn.colliders import Definite
 from pc_gpu.causallearn.marks import Ancestry, Arrow, MarkedGraph
 
@@ -43,8 +45,10 @@ def _steps(graph: MarkedGraph, definite: Definite | None) -> list[Step]:
     middles = defaultdict(list)
     for i, j, k in triangles:
         middles[i, k].append(j)
-    kites = [(i, j, other, k) for i, j, k in triangles for other in middles[i, k] if j < other]
-    kites = [(i, j, other, k) for i, j, other, k in kites if other not in graph.skeleton.of(j)]
+    fans = np.array([(i, j, other, k) for i, j, k in triangles for other in middles[i, k] if j < other], int).reshape(
+        -1, 4
+    )
+    kites = fans[graph.skeleton.find(fans[:, 1], fans[:, 2]) < 0].tolist()
     chains: Iterable[tuple[int, ...]]
     if definite is None:
         chains = zip(*paths[~shielded & graph.are_undirected(paths[:, 1], paths[:, 2])].T.tolist(), strict=True)
