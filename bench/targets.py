@@ -49,9 +49,8 @@ def judge(results: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
     others = [name for name in ratios if name not in BULK_SETS and sets[name]["samples"] in BULK_SAMPLES]
     for kind, names in ("bulk sets", BULK_SETS), ("other sets of 30 to 200 samples", others):
         if names and all(name in ratios for name in names):
-            yield at_most(
-                f"{kind} / np.corrcoef, geometric mean", geometric_mean(map(ratios.__getitem__, names)), 2, "x"
-            )
+            mean = geometric_mean(ratios[name] for name in names)
+            yield at_most(f"{kind} / np.corrcoef, geometric mean", mean, 2, "x")
             worst = max(names, key=ratios.__getitem__)
             yield at_most(f"{kind} / np.corrcoef, worst ({worst})", ratios[worst], 3, "x")
     if "sachs" in ratios:

@@ -86,8 +86,7 @@ def _judge(
     """The columns of Triples after the first. `excluded` flags the ends that knowledge keeps apart."""
     graph, max_size = search.graph, set_size_limit(backend, search)
     subsets = (all_subsets if rule in EXHAUSTIVE_RULES else small_subsets)(backend, graph, x, z, y, max_size)
-    sepset, in_sepset = np.empty(len(x)), np.empty(len(x), bool)
-    recorded = ~excluded if excluded.any() else slice(None)
+    sepset, in_sepset, recorded = np.empty(len(x)), np.empty(len(x), bool), ~excluded
     sepset[recorded], in_sepset[recorded] = recorded_evidence(backend, search, x[recorded], z[recorded], y[recorded])
     if excluded.any():
         unrecorded = x[excluded], z[excluded], y[excluded]

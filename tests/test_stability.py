@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from scipy import sparse
 
 import pc_gpu
-from pc_gpu import learning, progress
+from pc_gpu import arrays, learning, progress
 from pc_gpu.analyses import frequencies, halves, resampling
 from pc_gpu.analyses.bic import bic
 from pc_gpu.backends.cpu import device
@@ -138,6 +138,14 @@ def test_a_time_limit_gives_a_shorter_run_and_a_checkpoint_finishes_it(tmp_path,
 def test_a_time_limit_stops_endless_resamples():
     with pytest.raises(TimeoutError, match="before the first resample"):
         pc_gpu.stability(factor_data(400, 20_000, seed=0, factors=40), time_limit=0.3, backend="cpu")
+
+
+@pytest.mark.gpu
+def test_the_data_goes_to_the_card_once(cupy, monkeypatch):
+    data, shapes, upload = factor_data(900, 60, seed=0), [], arrays.upload
+    monkeypatch.setattr(arrays, "upload", lambda array, xp: shapes.append(sorted(array.shape)) or upload(array, xp))
+    pc_gpu.stability(data, n_resamples=5, backend="cuda")
+    assert [shape for shape in shapes if shape in ([60, 900], [30, 900])] == [[60, 900]]
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import starmap
+from itertools import compress, starmap
 
 import numpy as np
 
@@ -45,18 +45,17 @@ def _steps(graph: MarkedGraph, definite: Definite | None) -> list[Step]:
     middles = defaultdict(list)
     for i, j, k in triangles:
         middles[i, k].append(j)
-    fans = np.array([(i, j, other, k) for i, j, k in triangles for other in middles[i, k] if j < other], int).reshape(
-        -1, 4
-    )
-    kites = fans[graph.skeleton.find(fans[:, 1], fans[:, 2]) < 0].tolist()
+    fans = [(i, j, other, k) for i, j, k in triangles for other in middles[i, k] if j < other]
+    kites = list(compress(fans, graph.skeleton.find(*np.array(fans, int).reshape(-1, 4).T[1:3]) < 0))
     chains: Iterable[tuple[int, ...]]
     if definite is None:
         chains = zip(*paths[~shielded & graph.are_undirected(paths[:, 1], paths[:, 2])].T.tolist(), strict=True)
         third: list[Step] = [((i, k), ((j, k), (other, k)), ((i, j), (i, other))) for i, j, other, k in kites]
     else:
-        chains = [chain for triple in definite.noncolliders for chain in (triple, triple[::-1])]
+        both_ways = (chain for triple in definite.noncolliders for chain in (triple, triple[::-1]))
+        chains = [(i, j, k) for i, j, k in both_ways if graph.is_undirected(j, k)]
         meet, part = map(set, definite)
         third = [((i, k), (), ()) for i, j, other, k in kites if (j, k, other) in meet and (j, i, other) in part]
-    steps: list[Step] = [((j, k), ((i, j),), ()) for i, j, k in chains if graph.is_undirected(j, k)]
+    steps: list[Step] = [((j, k), ((i, j),), ()) for i, j, k in chains]
     steps += [((i, k), ((i, j), (j, k)), ()) for i, j, k in triangles]
     return steps + third

@@ -84,9 +84,9 @@ class Workers:
             self._turn.release()
         try:
             self._progress.update(0)
-            threads = min(self.count, max(n_tasks, 1), int(2 + cost / COST_PER_THREAD))
             if self._pool is None and cost < COST_PER_THREAD:
                 return [work(queue)]
+            threads = min(self.count, max(n_tasks, 1), int(2 + cost / COST_PER_THREAD))
             if cost >= BRIEF_COST:
                 return self._watch(self._start(work, queue, threads), n_tasks, queue)
             helpers = self._start(work, queue, threads - 1)
