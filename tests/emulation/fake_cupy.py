@@ -68,7 +68,7 @@ class RawModule:
 
     def compile(self):
         entries = [
-            f'extern "C" bool launch_{name}(unsigned blocks, void** arguments) '
+            f'extern "C" [[gnu::visibility("default")]] bool launch_{name}(unsigned blocks, void** arguments) '
             f"{{ return host::launch({name}, blocks, arguments, std::make_index_sequence<{len(parameters)}>()); }}"
             for name, parameters in self.signatures.items()
         ]
@@ -76,7 +76,8 @@ class RawModule:
         sizes = f"-DEMULATED_WARP={self.shape.warp}", f"-DEMULATED_BLOCK={self.shape.block}"
         with tempfile.TemporaryDirectory() as folder:
             library = str(Path(folder, "kernels.so"))
-            flags = "-O1", "-shared", "-fPIC", "-fno-strict-aliasing", *sizes, *self.options
+            # Visible shared memory would be one object for all the shapes that a process loads.
+            flags = "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing", *sizes, *self.options
             command = ["c++", *flags, "-include", shim, "-x", "c++", "-", "-o", library]
             subprocess.run(command, input="\n".join([self.code, *entries]), text=True, check=True)
             self.library = ctypes.CDLL(library)
