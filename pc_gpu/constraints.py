@@ -1,5 +1,6 @@
 """Prior knowledge by variable number, in the forms that the search and the kernels read."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -50,21 +51,25 @@ def _pack(flags: Array) -> Array:
     return table.view(np.uint32)
 
 
-class Constraints(NamedTuple):
+class _Facts(NamedTuple):
     regulator: Array  # per node: whether it may have children
     tier: Array
     barred: Array  # sorted keys tail * p + head of the single arrows that are ruled out
     required: Array  # rows of tail and head
 
+
+class Constraints(_Facts):
+    """A class of its own, since a named tuple cannot cache."""
+
     @classmethod
     def none(cls, p: int) -> "Constraints":
         return cls(np.ones(p, bool), np.full(p, NO_TIER), np.empty(0, np.int64), np.empty((0, 2), np.int64))
 
-    @property
+    @cached_property
     def is_empty(self) -> bool:
         return not len(self.barred) and np.count_nonzero(self.regulator & (self.tier == NO_TIER)) == len(self.tier)
 
-    @property
+    @cached_property
     def leading_regulators(self) -> int:
         """No node from this one on is a regulator."""
         return len(self.regulator) - int(self.regulator[::-1].argmax()) if self.regulator.any() else 0

@@ -66,12 +66,12 @@ class Neighbours:
 
     def without(self, removed: Array) -> "Neighbours":
         """`removed` flags both slots of each edge to drop."""
-        n_left = (len(removed) - np.count_nonzero(removed)) // 2
-        if n_left == self.n_edges:
+        (kept,) = (~removed).nonzero()
+        if len(kept) == len(removed):
             return self
-        edges = np.empty((n_left, 2), np.int32)
-        _list_kept(self.indptr, self.indices, removed, edges)
-        return self.from_edges(self.n_nodes, edges)
+        lists = np.zeros(self.n_nodes + 1, np.int64), np.empty(len(kept), np.int32), np.empty(len(kept), np.int64)
+        _keep_slots(self.indices, kept, *lists)
+        return Neighbours(*lists)
 
     def candidates(self, present: Array | None = None) -> Candidates:
         """The lists of all slots, or of those flagged."""
@@ -109,14 +109,15 @@ class Neighbours:
 
 @inline
 def find_slot(indptr: Array, indices: Array, x: int, y: int) -> int:
-    low, high = indptr[x], indptr[x + 1]
-    while low < high:
-        middle = (low + high) // 2
-        if indices[middle] < y:
-            low = middle + 1
-        else:
-            high = middle
-    return low if low < indptr[x + 1] and indices[low] == y else -1
+    """With masks, since no branch of a binary search can be predicted."""
+    low = indptr[np.uint64(x)]
+    length = indptr[np.uint64(x + 1)] - low
+    if not length:
+        return -1
+    while length > 1:
+        half = length >> 1
+        low, length = low + (half & (np.int64(indices[np.uint64(low + half)]) - y - 1) >> 63), length - half
+    return low | -np.int64(indices[np.uint64(low)] != y)
 
 
 @kernel
@@ -151,13 +152,19 @@ def _place_edges(edges: Array, cursor: Array, indices: Array, mirror: Array) -> 
 
 
 @kernel
-def _list_kept(indptr: Array, indices: Array, removed: Array, edges: Array) -> None:
-    count = 0
-    for x in range(len(indptr) - 1):
-        for slot in range(np.uint64(indptr[x]), np.uint64(indptr[x + 1])):
-            if not removed[slot] and indices[slot] > x:
-                edges[count, 0], edges[count, 1] = x, indices[slot]
-                count += 1
+def _keep_slots(indices: Array, kept: Array, new_indptr: Array, new_indices: Array, new_mirror: Array) -> None:
+    """Sorted lists meet the slots that lead to a node in the order of that node's own list."""
+    for i in range(len(kept)):
+        y = indices[np.uint64(kept[i])]
+        new_indices[i] = y
+        new_indptr[np.uint64(y + 1)] += 1
+    start = 0
+    for x in range(1, len(new_indptr)):
+        new_indptr[x], start = start, start + new_indptr[x]
+    for i in range(len(kept)):
+        end = np.uint64(new_indices[i] + 1)
+        new_mirror[i] = new_indptr[end]
+        new_indptr[end] += 1
 
 
 @kernel
@@ -166,7 +173,6 @@ def _list_unshielded(indptr: Array, indices: Array, lowest: int, below: int, tri
     for y in range(len(indptr) - 1):
         for first in range(indptr[y], indptr[y + 1]):
             for second in range(first + 1, indptr[y + 1] if lowest <= indices[first] < below else 0):
-                if find_slot(indptr, indices, indices[first], indices[second]) < 0:
-                    triples[count, 0], triples[count, 1] = first, second
-                    count += 1
+                triples[np.uint64(count), 0], triples[np.uint64(count), 1] = first, second
+                count += find_slot(indptr, indices, indices[first], indices[np.uint64(second)]) < 0
     return count

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numba
@@ -70,10 +71,13 @@ class Workers:
     """One run's threads. Nothing outlives the run, so calls are safe side by side and after a fork."""
 
     def __init__(self, progress: Progress, threads: int | None, turn: "threading.Lock | None") -> None:
-        self.count = threads or usable_cpus()
-        self._turn = turn
+        self._threads, self._turn = threads, turn
         self._progress = progress
         self._pool: ThreadPoolExecutor | None = None
+
+    @cached_property
+    def count(self) -> int:
+        return self._threads or usable_cpus()
 
     def run(self, work: Callable[[Array], T], n_tasks: int, cost: float) -> list[T]:
         """Call `work(queue)` on each thread. `cost` estimates the operations of all tasks together."""
