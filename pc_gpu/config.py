@@ -25,8 +25,8 @@ MAX_TRIPLES = 5_000_000
 
 # Stands for "no test": above any real statistic, and finite so that margins can be subtracted.
 NO_EVIDENCE = 1e30
-# Correlations are capped here, so that their statistics stay finite.
-BELOW_ONE = 1 - 2.0**-53
+# Correlations are capped here. Nearer to 1, as among a sum and its parts, rounding would decide their statistics.
+BELOW_ONE = 1 - MIN_VARIANCE
 
 # At level 2, so many of the candidates that alone come closest to separating an edge are tried first.
 FAVOURITES = 3

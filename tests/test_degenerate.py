@@ -68,6 +68,19 @@ def test_a_sum_of_columns_makes_tests_undefined(backend):
     assert result.undefined_tests and "undefined" in repr(result)
 
 
+@pytest.mark.parametrize("seed", [0, 1, 278])
+def test_rounding_does_not_rank_the_colliders_of_sums(backend, seed):
+    rng = np.random.default_rng(seed)
+    data = rng.normal(size=(60, 12))
+    for total in range(5, 12):
+        first, second = rng.choice(total, 2, replace=False)
+        data[:, total] = data[:, first] * rng.uniform(0.5, 1.5) + data[:, second]
+    order = rng.permutation(12)
+    plain, shuffled = (pc_gpu.pc(columns, backend=backend) for columns in (data, data[:, order]))
+    np.testing.assert_array_equal(plain.adjacency.toarray()[order][:, order], shuffled.adjacency.toarray())
+    assert np.sort(plain.triples().margin) == pytest.approx(np.sort(shuffled.triples().margin), abs=1e-9)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_an_indefinite_matrix_makes_tests_undefined(backend, seed):
     upper = np.triu(np.random.default_rng(seed).uniform(-0.85, 0.85, (8, 8)), 1)
