@@ -9,6 +9,10 @@ import numpy as np
 Array = np.ndarray
 DeviceArray = Any  # NumPy or CuPy
 
+# glibc keeps freed memory up to twice the largest block that it has freed. Without this one, which is never touched,
+# small calls in a loop spend a fifth of their time on page faults.
+np.empty(1 << 24, np.uint8)
+
 
 def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple

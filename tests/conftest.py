@@ -8,7 +8,7 @@ import pytest
 
 from pc_gpu import CudaUnavailableError, degenerate, problem, standardising
 from pc_gpu.backends import gaussian
-from pc_gpu.backends.cpu import gathering, screen, workers
+from pc_gpu.backends.cpu import gathering, products, workers
 from pc_gpu.backends.cuda import device, pacing, runtime
 from pc_gpu.backends.cuda.runtime import Gpu
 from pc_gpu.backends.cuda.source import Shape
@@ -53,7 +53,7 @@ def shrink_batches(monkeypatch):
     monkeypatch.setattr(gaussian, "CANDIDATES_PER_TASK", 3)
     monkeypatch.setattr(gaussian, "TASKS_PER_BATCH", 50)
     monkeypatch.setattr(neighbours, "ITEMS_PER_CALL", 7)
-    monkeypatch.setattr(screen, "TILE", 32)
+    monkeypatch.setattr(products, "TILE", 32)
     monkeypatch.setattr(gathering, "CACHED_SCREEN_BYTES", 0)
     monkeypatch.setattr(workers, "INLINE_COST", 1)
     monkeypatch.setattr(workers, "BRIEF_COST", 100_000)

@@ -53,6 +53,7 @@ def test_every_device_makes_the_same_lists(backend, is_sorted):
 def test_dot_products_and_the_matrix_agree(real_backend, monkeypatch):
     from_rows = pc_gpu.pc(PROBLEMS["wide"], backend=real_backend)
     monkeypatch.setattr(plan, "MATRIX_TO_DATA", 1000)
+    monkeypatch.setattr(plan, "FEW_SAMPLES", 0)
     assert_same(from_rows, pc_gpu.pc(PROBLEMS["wide"], backend="cpu"))
 
 

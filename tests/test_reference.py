@@ -116,6 +116,7 @@ def test_threshold_at_level_2_from_rows(backend, n, offset, monkeypatch):
     r = min(abs(partial_correlation(matrix, 2, 3, given)) for given in combinations({*range(20)} - {2, 3}, 2))
     alpha = 2 * norm.sf(np.arctanh(r + offset) * np.sqrt(n - 5))
     monkeypatch.setattr(plan, "MATRIX_TO_DATA", 0)
+    monkeypatch.setattr(plan, "FEW_SAMPLES", 0)
     result = pc_gpu.pc(data_with_correlations(matrix, n), alpha, backend=backend, max_level=2)
     assert result.skeleton[2, 3] == (offset < 0)
 

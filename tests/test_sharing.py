@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_info
 
 import pc_gpu
 from pc_gpu.backends import spread
-from pc_gpu.backends.cpu import screen
+from pc_gpu.backends.cpu import products
 from pc_gpu.backends.crew import Crew
 from pc_gpu.backends.cuda import runtime
 from pc_gpu.backends.cuda.runtime import Gpu
@@ -44,7 +44,7 @@ def test_a_split_has_each_slot_once_and_even_shares(seed):
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_threads_bound_our_threads_and_those_of_blas(threads, monkeypatch):
-    seen, blas, store = set(), set(), screen._store_tile
+    seen, blas, store = set(), set(), products._store_tile
 
     def watching(*arguments):
         seen.add(threading.get_ident())
@@ -53,7 +53,7 @@ def test_threads_bound_our_threads_and_those_of_blas(threads, monkeypatch):
 
     data = factor_data(1200, 30, seed=0)
     expected = pc_gpu.pc(data, backend="cpu")
-    monkeypatch.setattr(screen, "_store_tile", watching)
+    monkeypatch.setattr(products, "_store_tile", watching)
     assert_same(pc_gpu.pc(data, backend="cpu", threads=threads), expected)
     assert 1 <= len(seen) <= threads
     pc_gpu.stability(data, n_resamples=3, backend="cpu", threads=threads)

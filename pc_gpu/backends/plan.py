@@ -11,6 +11,8 @@ from pc_gpu.standardising import ENTRIES_PER_STEP, sparse_block_height
 
 # The float64 matrix is kept while it is at most this many times the data; beyond, dot products are cheap.
 MATRIX_TO_DATA = 8
+# With no more samples than this, they are so cheap that the matrix must be no larger than the data.
+FEW_SAMPLES = 256
 # Room left for neighbour lists: as much again as the tables take, up to this much per variable.
 LIST_BYTES_PER_VARIABLE = 16_000
 # With more tiles along a side, each sees too few of a pair's separators to thin the graph.
@@ -38,7 +40,8 @@ def plan_memory(dataset: Dataset, n_regulators: int, device: Device, besides: fl
         passing += 8 * dataset.values.size
     memory.held = besides + device.working_bytes(p)
     # A GPU forms the matrix either way, and the result takes home whichever is kept.
-    if dataset.is_covariance or p <= (1 if on_gpu and not dataset.is_sparse else MATRIX_TO_DATA) * n:
+    prefers_rows = not dataset.is_sparse if on_gpu else n <= FEW_SAMPLES
+    if dataset.is_covariance or p <= (1 if prefers_rows else MATRIX_TO_DATA) * n:
         source = matrix + 16 * p * min(n, sparse_block_height(p)) if dataset.is_sparse else rows
         tables = 0 if on_gpu else device.table_bytes(p, n_regulators)
         peak = matrix + max(passing + source * (not dataset.is_covariance), tables)

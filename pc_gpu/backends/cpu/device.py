@@ -1,6 +1,6 @@
 """Launches the CPU kernels."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -11,9 +11,10 @@ from pc_gpu.backends.base import Tally
 from pc_gpu.backends.cpu import blas, deep, first_order, float_block, second_order, subsets
 from pc_gpu.backends.cpu.frames import make_scratch
 from pc_gpu.backends.cpu.gathering import Screened, screened_batches
+from pc_gpu.backends.cpu.products import TILE, gram, quantise
 from pc_gpu.backends.cpu.rows import centre_rows
-from pc_gpu.backends.cpu.screen import STRONG, TILE, Screen, build_screen, lower_tiles, quantise
-from pc_gpu.backends.cpu.simd import FLOATS
+from pc_gpu.backends.cpu.screen import STRONG, Screen, build_screen
+from pc_gpu.backends.cpu.simd import FLOATS, SHORTS
 from pc_gpu.backends.cpu.workers import INLINE_COST, Workers
 from pc_gpu.backends.device import Findings, Marginal, Resources, SetSearch
 from pc_gpu.backends.splitting import SHARES_EACH, Tasks, edge_cost, edge_costs, split_nodes
@@ -44,7 +45,8 @@ class CpuDevice:
         return (2.125 if n_regulators == n_variables else 4.125) * n_variables * n_regulators
 
     def working_bytes(self, n_variables: int) -> float:
-        return (6 * STRONG + 200) * n_variables + 4 * min(TILE, n_variables) ** 2 * self._workers.count
+        each_thread = 4 * min(TILE, n_variables) ** 2 + 8 * n_variables
+        return (6 * (STRONG + FLOATS) + 200) * n_variables + each_thread * self._workers.count
 
     def centre_rows(self, rows: Array, n: int) -> Array:
         spreads = np.empty(len(rows))
@@ -52,18 +54,7 @@ class CpuDevice:
         return spreads
 
     def gram(self, rows: Array) -> Array:
-        matrix = np.empty((len(rows), len(rows)))
-        tiles = lower_tiles(len(rows))
-
-        def work(tasks: Iterator[int]) -> None:
-            for task in tasks:
-                down, across = tiles[task]
-                np.matmul(rows[down], rows[across].T, out=matrix[down, across])
-                if down != across:
-                    matrix[across, down] = matrix[down, across].T
-
-        self._workers.run_blas(work, len(tiles), matrix.size * rows.shape[1] / 8)
-        return matrix
+        return gram(rows, self._workers)
 
     def count_above(self, matrix: Array, threshold: float) -> Array:
         height = max(CACHED_ENTRIES // len(matrix), 1)
@@ -84,11 +75,12 @@ class CpuDevice:
 
     def first_order_edges(self, marginal: Marginal) -> tuple[Array, int]:
         correlations, screen, p = marginal.correlations, self._screen(marginal), marginal.permissions.n_regulators
-        alive = np.empty((p, screen.transposed.shape[1] // FLOATS), np.uint16)
+        width = screen.transposed.shape[1]
+        alive = np.empty((p, width // 64 + 1), np.int64)
         counts = np.empty(p, np.int64)
 
         def work(queue: Array) -> int:
-            scratch = alive, counts, np.empty(alive.shape[1], np.int64)
+            scratch = alive, counts, np.empty(width // SHORTS, np.int64), np.empty(width, np.int64)
             return first_order.thin_rows(*correlations.operands, screen, marginal.tau1, *scratch, queue)
 
         tests = sum(self._workers.run(work, p, p * correlations.n_variables * 32))

@@ -7,7 +7,7 @@ import numpy as np
 
 from pc_gpu.arrays import Array, aligned, round_up
 from pc_gpu.backends.cpu.gathering import Screened
-from pc_gpu.backends.cpu.screen import SCALE
+from pc_gpu.backends.cpu.products import SCALE
 from pc_gpu.backends.cpu.simd import FLOATS, SQUARE, load, splat, store, transpose
 from pc_gpu.backends.rounding import pair_error
 from pc_gpu.config import MATRIX, SINE_ROWS

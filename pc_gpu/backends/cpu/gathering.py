@@ -11,7 +11,7 @@ import numpy as np
 
 from pc_gpu.arrays import Array
 from pc_gpu.backends.cpu.screen import Screen
-from pc_gpu.backends.cpu.simd import FLOATS
+from pc_gpu.backends.cpu.simd import FLOATS, SHORTS, prefetch
 from pc_gpu.backends.cpu.workers import Workers, claim_span
 from pc_gpu.backends.device import SetSearch
 from pc_gpu.backends.rounding import float32_error
@@ -24,6 +24,7 @@ from pc_gpu.memory import BYTES_PER_EDGE, Budget
 CACHED_SCREEN_BYTES, DEAR_PRODUCT = 36e6, 16
 ENTRIES_PER_PASS = 1 << 25
 ROWS_PER_TASK = 16
+VISITS_AHEAD = 4
 # A visit to a row of the screen: where its columns are listed, how many they are, and where their values go.
 _COLUMNS, _COUNT, _TARGET = range(3)
 
@@ -65,7 +66,7 @@ def _pack(values: Array, search: SetSearch, nodes: Array, n_slots: int, packed: 
     bounds, visits = np.zeros(len(packed.starts) + 2, np.int64), np.empty((n_slots + len(nodes), 3), np.int64)
     entries = _list_visits(search.candidate_indptr, search.candidates, nodes, packed.starts, bounds, visits)
     workers.run(
-        lambda queue: _visit_rows(values, search.candidates, bounds, visits, packed.values[0], queue),
+        lambda queue: _visit_rows(values, search.candidates[None], bounds, visits, packed.values, queue),
         len(packed.starts) // ROWS_PER_TASK + 1,
         OPERATIONS_PER_TEST * entries,
     )
@@ -98,8 +99,18 @@ def _visit_rows(screened: Array, candidates: Array, bounds: Array, visits: Array
         if not len(span):
             return
         for row in span:
-            source = screened[row]
+            source, listed, out = screened[row], candidates[0], values[0]
+            # The next row arrives bit by bit meanwhile.
+            fetched, share = 0, row // max(bounds[row + 1] - bounds[row], 1)
             for visit in range(bounds[row], bounds[row + 1]):
+                for _ in range(share // SHORTS + 1):
+                    prefetch(screened, row + 1, min(fetched, row))
+                    fetched += SHORTS
+                ahead = visits[min(visit + VISITS_AHEAD, len(visits) - 1)]
+                for k in range(0, ahead[_COUNT] + 1, SHORTS):
+                    prefetch(values, 0, ahead[_TARGET] + k)
+                    prefetch(candidates, 0, ahead[_COLUMNS] + k)
+                    prefetch(candidates, 0, ahead[_COLUMNS] + k + FLOATS)
                 columns, target = np.uint64(visits[visit, _COLUMNS]), np.uint64(visits[visit, _TARGET])
                 for k in range(np.uint64(visits[visit, _COUNT])):
-                    values[target + k] = source[np.uint32(candidates[columns + k])]
+                    out[target + k] = source[np.uint32(listed[columns + k])]

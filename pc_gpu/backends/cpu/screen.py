@@ -1,39 +1,33 @@
 """Level 0 on the CPU: the correlation matrix in 16 bits, which screens every test of levels 0 and 1."""
 
-from collections.abc import Iterator
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from pc_gpu.arrays import Array, aligned, round_up
+from pc_gpu.arrays import Array, aligned
 from pc_gpu.backends.cpu.entries import correlation
+from pc_gpu.backends.cpu.products import SCALE
 from pc_gpu.backends.cpu.simd import (
     FLOATS,
-    SQUARE,
+    SHORTS,
     bits,
     count_bits,
     lane,
-    load,
+    load_shorts,
     lowest_bit,
     maximum,
-    minimum,
     splat,
-    store,
-    transpose,
 )
+from pc_gpu.backends.cpu.words import append_word, list_columns
 from pc_gpu.backends.cpu.workers import Workers, claim_span
 from pc_gpu.backends.device import Marginal
 from pc_gpu.backends.rounding import float32_error
 from pc_gpu.constraints import Permissions
 from pc_gpu.jit import helper, inline, kernel
 
-SCALE = 32767
-STRIDE = 2 * FLOATS
-# A node's strong neighbours are all those above the CLASS_RANK-th of its STRIDE column classes' maxima: about 40.
+# A node's strong neighbours are all those above the CLASS_RANK-th of its SHORTS column classes' maxima: about 40.
 CLASS_RANK = 23
-STRONG = 4 * FLOATS
-TILE = 384
+STRONG = 2 * SHORTS
 ROWS_PER_TASK = 8
 
 
@@ -43,20 +37,12 @@ class Screen(NamedTuple):
     permissions: Permissions
     error: float  # no value is further than this from its correlation, float32 arithmetic on it included
     cut: int  # a pair survives level 0 exactly when its |value| is above this
-    strong: Array  # per node, strong regulators from the strongest down; the node itself fills empty places
+    strong: Array  # per node, strong regulators from the strongest down; empty places have node and value 0
     strong_values: Array
     weak_ceiling: Array  # per node, no |value| outside its strong neighbours is above this
+    parents: Array  # per node, the first FLOATS strong ones that its tests may condition on
+    parent_values: Array  # SCALE in empty places, since a perfect correlation separates nothing
     degrees: Array
-
-
-def _spans(size: int) -> list[slice]:
-    return [slice(start, min(start + TILE, size)) for start in range(0, size, TILE)]
-
-
-def lower_tiles(size: int) -> list[tuple[slice, slice]]:
-    """Tiles that cover a square's lower triangle and its diagonal."""
-    spans = _spans(size)
-    return [(rows, columns) for i, rows in enumerate(spans) for columns in spans[: i + 1]]
 
 
 @inline
@@ -76,64 +62,20 @@ def build_screen(marginal: Marginal, quantised: tuple[Array, Array], workers: Wo
         permissions=permissions,
         error=error,
         cut=min(int(threshold * SCALE), SCALE - 1),
-        strong=np.empty((p, STRONG), np.int32),
-        strong_values=np.empty((p, STRONG), np.int16),
+        strong=aligned(np.empty, p, STRONG, np.int32),
+        strong_values=aligned(np.empty, p, STRONG, np.int16),
         weak_ceiling=np.empty(p, np.int16),
+        parents=aligned(np.empty, p, FLOATS, np.int32),
+        parent_values=np.empty((p, FLOATS), np.int16),
         degrees=np.empty(p, np.int64),
     )
 
     def work(queue: Array) -> None:
-        _survey_rows(table, form, threshold, screen, np.empty((2, STRONG), np.float32), queue)
+        scratch = np.empty(screen.values.shape[1] // SHORTS + STRONG, np.int64), np.empty((1, STRONG), np.int16)
+        _survey_rows(table, form, threshold, screen, *scratch, queue)
 
     workers.run(work, p // ROWS_PER_TASK + 1, p * (p + 2000))
     return screen
-
-
-def quantise(marginal: Marginal, workers: Workers) -> tuple[Array, Array]:
-    """A screen's `values` and `transposed`."""
-    correlations, n_regulators = marginal.correlations, marginal.permissions.n_regulators
-    table, p = correlations.table, correlations.n_variables
-    # An odd number of cache lines per row keeps a column from landing in one cache set.
-    height, width = (round_up(count, STRIDE) | STRIDE for count in (p, n_regulators))
-    symmetric = n_regulators == p
-    values = aligned(np.empty, height, width, np.int16)
-    transposed = values if symmetric else aligned(np.empty, width * (not marginal.is_panel), height, np.int16)
-    tiles = lower_tiles(height) if symmetric else list(product(_spans(height), _spans(width)))
-    if not correlations.is_matrix:
-        rows32 = np.zeros((height, table.shape[1]), np.float32)
-        rows32[:p] = table
-
-    def work(tasks: Iterator[int]) -> None:
-        buffer = np.empty(min(TILE, height) ** 2, np.float32)
-        for task in tasks:
-            rows, columns = tiles[task]
-            shape = rows.stop - rows.start, columns.stop - columns.start
-            tile = buffer[: shape[0] * shape[1]].reshape(shape)
-            if correlations.is_matrix:
-                known = table[rows, columns]
-                tile[: known.shape[0], : known.shape[1]] = known
-                tile[known.shape[0] :] = 0
-            else:
-                correlations.finish(np.matmul(rows32[rows], rows32[columns].T, out=tile))
-            tile[:, max(n_regulators - columns.start, 0) :] = 0
-            mirror = rows != columns if symmetric else not marginal.is_panel
-            _store_tile(tile, values, transposed, rows.start, columns.start, mirror)
-
-    workers.run_blas(work, len(tiles), height * width * (4 if correlations.is_matrix else 4 + table.shape[1] / 8))
-    return values, transposed
-
-
-@kernel
-def _store_tile(tile: Array, values: Array, transposed: Array, top: int, left: int, mirror: bool) -> None:
-    height, width = tile.shape
-    for i in range(height):
-        for j in range(0, width, FLOATS):
-            store(values, top + i, left + j, minimum(maximum(load(tile, i, j), -1.0), 1.0) * SCALE)
-    for band in range(left, left + width if mirror else left, STRIDE):
-        for start in range(top, top + height, STRIDE):
-            for j in range(band, band + STRIDE, SQUARE):
-                for i in range(start, start + STRIDE, SQUARE):
-                    transpose(values, i, j, transposed, j, i)
 
 
 @helper
@@ -151,40 +93,52 @@ def _settle(table: Array, form: int, threshold: float, screen: Screen, x: int, s
                 screen.transposed[y, x] = screen.values[x, y]
 
 
-@helper
-def _list_strong(screen: Screen, x: int, ceiling: float, found: Array) -> bool:
+@inline
+def _list_strong(screen: Screen, x: int, ceiling: int, words: Array, sizes: Array) -> bool:
     """Rank the neighbours of x that are above `ceiling`. False if there are too many."""
-    values, count = screen.values, 0
-    for start in range(0, STRONG, FLOATS):
-        store(found, 0, start, splat(np.float32(-1)))
-    for start in range(0, values.shape[1], STRIDE):
-        above = (
-            bits(abs(load(values, x, start)) > ceiling) | bits(abs(load(values, x, start + FLOATS)) > ceiling) << FLOATS
-        )
-        while above:
-            if count == STRONG:
-                return False
-            y = start + lowest_bit(above)
-            above &= above - 1
-            # The count breaks ties. Keys and column numbers are exact in float32.
-            found[0, count], found[1, count] = abs(np.int64(values[x, y])) * STRONG + count, y
-            count += 1
+    values, n_words, count, found = screen.values[x], 0, 0, words[-STRONG:]
+    for start in range(0, len(values), SHORTS):
+        above = bits(abs(load_shorts(screen.values, x, start)) > ceiling)
+        n_words, count = append_word(words, n_words, start << 32 | above), count + count_bits(above)
+    if count > STRONG:
+        return False
+    list_columns(words, count, found)
+    strong, strong_values, taken = screen.strong[x], screen.strong_values[x], 0
+    for i in range(STRONG):
+        sizes[0, i], strong[i], strong_values[i] = -1, 0, 0
     for i in range(count):
-        rank, y = 0, int(found[1, i])
-        for start in range(0, STRONG, FLOATS):
-            rank += count_bits(bits(load(found, 0, start) > found[0, i]))
-        screen.strong[x, rank], screen.strong_values[x, rank] = y, values[x, y]
-    for rank in range(count, STRONG):
-        screen.strong[x, rank], screen.strong_values[x, rank] = x, 0
+        sizes[0, i] = abs(values[np.uint64(found[i])])
+    first, second = load_shorts(sizes, 0, 0), load_shorts(sizes, 0, SHORTS)
+    for i in range(count):
+        ahead = count_bits(bits(first > sizes[0, i]) | bits(second > sizes[0, i]) << SHORTS)
+        rank = lowest_bit(~taken & -1 << ahead)  # those that tie line up
+        strong[np.uint64(rank)], strong_values[np.uint64(rank)] = found[i], values[np.uint64(found[i])]
+        taken |= 1 << rank
     screen.weak_ceiling[x] = ceiling
     return True
 
 
+@inline
+def _list_parents(screen: Screen, x: int) -> None:
+    parents, values, count = screen.parents[x], screen.parent_values[x], np.uint64(0)
+    for rank in range(STRONG):
+        k = screen.strong[x, rank]
+        if screen.strong_values[x, rank] == 0 or count == FLOATS:
+            break
+        parents[count], values[count] = k, screen.strong_values[x, rank]
+        count += np.uint64(permitted(screen.permissions.parents, screen.permissions, x, k) & 1)
+    for place in range(count, np.uint64(FLOATS)):
+        parents[place], values[place] = 0, SCALE
+
+
 @kernel
-def _survey_rows(table: Array, form: int, threshold: float, screen: Screen, found: Array, queue: Array) -> None:
+def _survey_rows(
+    table: Array, form: int, threshold: float, screen: Screen, words: Array, sizes: Array, queue: Array
+) -> None:
     """Settle, count and rank each node's neighbours."""
     values, cut, permissions = screen.values, screen.cut, screen.permissions
     centre, band = threshold * SCALE, screen.error * SCALE + 1
+    surely_out, maybe_out = int(max(centre - band, 0)) - 1, int(min(centre + band, SCALE))
     while True:
         span = claim_span(queue, len(table), ROWS_PER_TASK)
         if not len(span):
@@ -192,25 +146,25 @@ def _survey_rows(table: Array, form: int, threshold: float, screen: Screen, foun
         for x in span:
             if x < permissions.n_regulators:
                 values[x, x] = 0
-            degree = 0
-            top0 = top1 = splat(np.float32(cut))
-            for start in range(0, values.shape[1], STRIDE):
-                size0, size1 = abs(load(values, x, start)), abs(load(values, x, start + FLOATS))
-                doubtful = bits(abs(size0 - centre) <= band) | bits(abs(size1 - centre) <= band) << FLOATS
+            degree, tops, pairs = 0, splat(np.int16(cut)), permissions.pairs[permissions.rows[x]]
+            for start in range(0, values.shape[1], SHORTS):
+                size = abs(load_shorts(values, x, start))
+                above = bits(size > maybe_out)
+                doubtful = bits(size > surely_out) ^ above
                 if doubtful:
                     _settle(table, form, threshold, screen, x, start, doubtful)
-                    size0, size1 = abs(load(values, x, start)), abs(load(values, x, start + FLOATS))
-                above = bits(size0 > cut) | bits(size1 > cut) << FLOATS
-                degree += count_bits(above & permitted(permissions.pairs, permissions, x, start))
-                top0, top1 = maximum(size0, top0), maximum(size1, top1)
+                    size = abs(load_shorts(values, x, start))
+                    above = bits(size > cut)
+                degree += count_bits(above & pairs[np.uint64(start // SHORTS)])
+                tops = maximum(size, tops)
             screen.degrees[x] = degree
             for class_rank in range(CLASS_RANK, -CLASS_RANK, -CLASS_RANK // 4):
-                ceiling = np.float32(SCALE)
-                for i in range(STRIDE):
-                    size = lane(top0 if i < FLOATS else top1, i % FLOATS)
-                    ahead = count_bits(bits(top0 > size) | bits(top1 > size) << FLOATS)
-                    ceiling = min(ceiling, size if ahead <= class_rank else ceiling)
-                if _list_strong(screen, x, ceiling, found):
+                ceiling = np.int16(SCALE)
+                for i in range(SHORTS):
+                    top = lane(tops, i)
+                    ceiling = min(ceiling, top if count_bits(bits(tops > top)) <= class_rank else ceiling)
+                if _list_strong(screen, x, ceiling, words, sizes):
                     break
+            _list_parents(screen, x)
             if x < permissions.n_regulators:
                 values[x, x] = SCALE

@@ -1,12 +1,14 @@
 """64-byte vectors for Numba kernels. LLVM maps them onto whatever registers the processor has.
 
 The inner loops are a few vectors long and leave early, which the auto-vectoriser handles badly. Vectors support
-`+ - * /`, `abs`, `math.sqrt`, `<= > >=`, and `& |` on the masks that those give. Scalars broadcast.
+`+ - *`, `abs`, `<= > >=`, and `& |` on the masks that those give. Floats also have `/` and `math.sqrt`, and shorts
+`>>`. Scalars broadcast, and shorts wrap around.
 """
 
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -16,6 +18,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 DOUBLES = 8
 FLOATS = 16
+SHORTS = 32
 SQUARE = 8
 
 _INT32 = ir.IntType(32)
@@ -29,6 +32,7 @@ class VectorType(types.Type):
 
 _DOUBLE_VECTOR = VectorType(types.float64, DOUBLES)
 _FLOAT_VECTOR = VectorType(types.float32, FLOATS)
+_SHORT_VECTOR = VectorType(types.int16, SHORTS)
 
 
 @register_model(VectorType)
@@ -95,23 +99,60 @@ def _emit_least_size(builder: Any, value: Any, least: Any) -> Any:
     return builder.bitcast(builder.select(builder.icmp_unsigned("<", size, other), size, other), value.type)
 
 
-# Fusing a product into a sum is the only liberty taken with floating point.
-for _functions, _instruction in (
-    ((operator.add, operator.iadd), "fadd"),
-    ((operator.sub, operator.isub), "fsub"),
-    ((operator.mul,), "fmul"),
-    ((operator.truediv,), "fdiv"),
+def high_product(left: Any, right: Any) -> Any:
+    """left * right >> 16 for shorts."""
+    raise NotImplementedError("only compiled kernels can call this")
+
+
+def _emit_high_product(builder: Any, left: Any, right: Any) -> Any:
+    wide = ir.VectorType(_INT32, SHORTS)
+    product = builder.mul(builder.sext(left, wide), builder.sext(right, wide))
+    return builder.trunc(builder.ashr(product, ir.Constant(wide, [16] * SHORTS)), left.type)
+
+
+def _is_short(vector: Any) -> bool:
+    return isinstance(vector.type.element, ir.IntType)
+
+
+def _emit_arithmetic(name: str, builder: Any, left: Any, right: Any) -> Any:
+    if _is_short(left):
+        return getattr(builder, name)(left, right)
+    # Fusing a product into a sum is the only liberty taken with floating point.
+    return getattr(builder, f"f{name}")(left, right, flags=("contract",))
+
+
+def _emit_comparison(symbol: str, builder: Any, left: Any, right: Any) -> Any:
+    return (builder.icmp_signed if _is_short(left) else builder.fcmp_ordered)(symbol, left, right)
+
+
+def _emit_choice(symbol: str, builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(_emit_comparison(symbol, builder, left, right), left, right)
+
+
+def _emit_size(builder: Any, vector: Any) -> Any:
+    if _is_short(vector):
+        return _emit_choice(">", builder, vector, builder.sub(ir.Constant(vector.type, None), vector))
+    return _call_llvm(builder, "fabs", vector.type, vector)
+
+
+for _functions, _name in (
+    ((operator.add, operator.iadd), "add"),
+    ((operator.sub, operator.isub), "sub"),
+    ((operator.mul,), "mul"),
+    ((operator.truediv,), "div"),
 ):
     for _function in _functions:
-        _define_binary(_function, lambda b, x, y, name=_instruction: getattr(b, name)(x, y, flags=("contract",)))
+        _define_binary(_function, partial(_emit_arithmetic, _name))
 for _function, _symbol in (operator.le, "<="), (operator.gt, ">"), (operator.ge, ">="):
-    _define_binary(_function, lambda b, x, y, symbol=_symbol: b.fcmp_ordered(symbol, x, y), gives_mask=True)
+    _define_binary(_function, partial(_emit_comparison, _symbol), gives_mask=True)
 _define_binary(operator.and_, lambda b, x, y: b.and_(x, y))
 _define_binary(operator.or_, lambda b, x, y: b.or_(x, y))
-_define_binary(maximum, lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
-_define_binary(minimum, lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y))
+_define_binary(operator.rshift, lambda b, x, y: b.ashr(x, y))
+_define_binary(maximum, partial(_emit_choice, ">"))
+_define_binary(minimum, partial(_emit_choice, "<"))
 _define_binary(least_size, _emit_least_size)
-_define_unary(abs, lambda b, x: _call_llvm(b, "fabs", x.type, x))
+_define_binary(high_product, _emit_high_product)
+_define_unary(abs, _emit_size)
 _define_unary(math.sqrt, lambda b, x: _call_llvm(b, "sqrt", x.type, x))
 
 
@@ -130,8 +171,8 @@ def total(typing: Any, vector: Any) -> Any:
 
 @intrinsic
 def largest(typing: Any, vector: Any) -> Any:
-    def emit(context: Any, b: Any, signature: Any, values: Any) -> Any:
-        return _fold(b, values[0], lambda x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _fold(builder, values[0], partial(_emit_choice, ">", builder))
 
     return vector.dtype(vector), emit
 
@@ -181,7 +222,7 @@ def lane_numbers(typing: Any) -> Any:
 
 @intrinsic
 def splat(typing: Any, value: Any) -> Any:
-    vector = _vector_of(value)
+    vector = _SHORT_VECTOR if value == types.int16 else _vector_of(value)
     return vector(value), lambda context, b, signature, values: _broadcast(context, b, values[0], value, vector)
 
 
@@ -209,6 +250,47 @@ def load(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
         return builder.sitofp(loaded, context.get_value_type(vector)) if matrix.dtype == types.int16 else loaded
 
     return vector(matrix, types.intp, types.intp), emit
+
+
+@intrinsic
+def load_shorts(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """As `load`, but int16 stays so."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        shorts = context.get_value_type(_SHORT_VECTOR)
+        address = builder.bitcast(_address(context, builder, matrix, values)[0], shorts.as_pointer())
+        return builder.load(address, align=2, typ=shorts)
+
+    return _SHORT_VECTOR(matrix, types.intp, types.intp), emit
+
+
+@intrinsic
+def gather(typing: Any, matrix: Any, first: Any, step: Any, lists: Any, row: Any, column: Any) -> Any:
+    """matrix.flat[first + step * lists[row, column:]], from int16 and by int32, as float32."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        source = builder.gep(context.make_array(matrix)(context, builder, values[0]).data, [values[1]])
+        places = builder.bitcast(_address(context, builder, lists, values[3:])[0], _INT32.as_pointer())
+        vector = ir.Constant(ir.VectorType(ir.IntType(16), FLOATS), ir.Undefined)
+        for i in map(_INT32, range(FLOATS)):
+            place = builder.mul(builder.zext(builder.load(builder.gep(places, [i])), ir.IntType(64)), values[2])
+            vector = builder.insert_element(vector, builder.load(builder.gep(source, [place])), i)
+        return builder.sitofp(vector, context.get_value_type(_FLOAT_VECTOR))
+
+    return _FLOAT_VECTOR(matrix, types.intp, types.intp, lists, types.intp, types.intp), emit
+
+
+@intrinsic
+def prefetch(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """Ask for the cache line of matrix[row, column], which need not exist."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, matrix, values)[0], cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, _INT32(0), _INT32(3), _INT32(1)])  # to read, into every cache, as data
+
+    return types.void(matrix, types.intp, types.intp), emit
 
 
 @intrinsic

@@ -26,6 +26,8 @@ from pc_gpu.config import BELOW_ONE, MIN_VARIANCE
 from pc_gpu.jit import inline, kernel
 
 JOBS_PER_TASK = 64
+# Triples come by middle node, so each end returns several times with the same pool. So many blocks are kept for that.
+KEPT_BLOCKS = 32
 # A walk's counters. Its rows and the ends' covariance are those of frames.py.
 NEXT, END = range(2)
 
@@ -60,8 +62,8 @@ def partial_correlations(
 
 
 class Walk(NamedTuple):
-    nodes: Array
-    block: Array  # of the candidates, via first, and then of the ends
+    nodes: Array  # per block: the candidates, via first, then the near end, and then -1
+    blocks: Array  # of those nodes, and then a row for the far end
     rows: Array
     ends: Array
     frames: Array
@@ -71,10 +73,30 @@ class Walk(NamedTuple):
 
 def make_walk(pool_size: int, n_sizes: int) -> Walk:
     width = round_up(pool_size + 3, DOUBLES)
-    both, numbers = aligned(np.zeros, width + n_sizes * ROWS, width), np.empty((n_sizes, 3))
+    both, numbers = aligned(np.zeros, KEPT_BLOCKS * width + n_sizes * ROWS, width), np.empty((n_sizes, 3))
+    blocks, rows = both[n_sizes * ROWS :].reshape(-1, width, width), both[: n_sizes * ROWS]
     frames, weakest = np.empty((n_sizes, 2), np.int64), np.empty((2 * n_sizes, DOUBLES))
     places = np.arange(width, dtype=float).reshape(1, -1)
-    return Walk(np.empty(width, np.int64), both[:width], both[width:], numbers, frames, weakest, places)
+    return Walk(np.full((KEPT_BLOCKS, width), -1), blocks, rows, numbers, frames, weakest, places)
+
+
+@inline
+def _prepare_block(table: Array, form: int, walk: Walk, pool: Array, x: int, y: int, via: int) -> tuple[Array, int]:
+    """The block for the subsets of via and the pool of x, and the number of those candidates."""
+    nodes, block = walk.nodes[x % KEPT_BLOCKS], walk.blocks[x % KEPT_BLOCKS]
+    changed, m = False, 0
+    if via >= 0:
+        changed, nodes[0], m = nodes[0] != via, via, 1
+    for k in pool:
+        if k >= 0 and k != y and k != via:
+            changed, nodes[m], m = changed | (nodes[m] != k), k, m + 1
+    if changed or nodes[m] != x:
+        nodes[m] = x
+        fill_block(table, form, nodes, m + 1, block)
+    nodes[m + 1] = -1
+    for k in range(m + 1):
+        block[m + 1, k] = correlation(table, form, np.uint64(max(y, nodes[k])), np.uint64(min(y, nodes[k])))
+    return block, m
 
 
 @inline
@@ -93,35 +115,29 @@ def _test_last_members(walk: Walk, depth: int, first: int, end: int, side: int, 
 
 
 @inline
-def _extend(walk: Walk, depth: int, j: int, m: int) -> bool:
+def _extend(walk: Walk, block: Array, depth: int, j: int, m: int) -> bool:
     """Add candidate j to the prefix, and fill the next depth. False if that leaves the tests undefined."""
     rows, ends, frame = walk.rows, walk.ends, depth * ROWS
     a, b, v = rows[frame + WITH_X, j], rows[frame + WITH_Y, j], rows[frame + VARIANCE, j]
     defined, inverse, slope_x, slope_y, kxx, kxy, kyy = condition(ends, depth, a, b, v)
     if defined:
         ends[depth + 1, KXX], ends[depth + 1, KXY], ends[depth + 1, KYY] = kxx, kxy, kyy
-        condition_pool(walk.block, rows, depth, j, j + 1 & -DOUBLES, m, inverse, slope_x, slope_y)
+        condition_pool(block, rows, depth, j, j + 1 & -DOUBLES, m, inverse, slope_x, slope_y)
     return defined
 
 
 @inline
-def _walk(walk: Walk, m: int, task: Array, taus: Array, counts: Array) -> None:
+def _walk(walk: Walk, block: Array, m: int, task: Array, taus: Array, counts: Array) -> None:
     """Over the prefixes of the subsets of m candidates."""
-    block, frames, has_via, n_fixed, mask = (
-        walk.block,
-        walk.frames,
-        int(task[2] >= 0),
-        np.int64(task[3]),
-        np.int64(task[4]),
-    )
+    frames, has_via, n_fixed, mask = walk.frames, int(task[2] >= 0), np.int64(task[3]), np.int64(task[4])
     if not mask:
-        walk.weakest[0, 0] = block[m, m + 1] * abs(block[m, m + 1])
-        counts[0] += abs(block[m, m + 1]) <= taus[0]
+        walk.weakest[0, 0] = block[m + 1, m] * abs(block[m + 1, m])
+        counts[0] += abs(block[m + 1, m]) <= taus[0]
     for k in range(0, m, DOUBLES):
         store(walk.rows, WITH_X, k, load(block, m, k))
         store(walk.rows, WITH_Y, k, load(block, m + 1, k))
         store(walk.rows, VARIANCE, k, splat(1.0))
-    walk.ends[0, KXX], walk.ends[0, KXY], walk.ends[0, KYY] = 1.0, block[m, m + 1], 1.0
+    walk.ends[0, KXX], walk.ends[0, KXY], walk.ends[0, KYY] = 1.0, block[m + 1, m], 1.0
     depth, start, side = np.int64(0), np.int64(0), np.int64(0)  # `start` is one past the last member, on entering
     while depth >= 0 and len(taus) > 1:
         if start >= 0:
@@ -137,7 +153,7 @@ def _walk(walk: Walk, m: int, task: Array, taus: Array, counts: Array) -> None:
         frames[depth, NEXT] += 1
         if depth + 2 >= len(taus) or j >= min(frames[depth, END], m - 1):
             depth -= 1
-        elif _extend(walk, depth, j, m):
+        elif _extend(walk, block, depth, j, m):
             depth, start, side = depth + 1, j + 1, side if depth else has_via * (j == 0)
 
 
@@ -155,7 +171,7 @@ def tally_subsets(
     queue: Array,
 ) -> None:
     """Fill a Tally of no evidence, as Searcher.tally_subsets describes."""
-    nodes, weakest = walk.nodes, walk.weakest
+    weakest = walk.weakest
     while True:
         span = claim_span(queue, len(tasks), JOBS_PER_TASK)
         if not len(span):
@@ -166,14 +182,8 @@ def tally_subsets(
                 store(weakest, kind, 0, splat(math.inf))
             for end in range(2):
                 x, y = tasks[task, end], tasks[task, 1 - end]
-                nodes[0], m = via, int(via >= 0)
-                for i in range(pools.shape[1]):
-                    if pools[x, i] >= 0 and pools[x, i] != y and pools[x, i] != via:
-                        nodes[m] = pools[x, i]
-                        m += 1
-                nodes[m], nodes[m + 1] = x, y
-                fill_block(table, form, nodes, m + 2, walk.block)
-                _walk(walk, np.int64(m), tasks[task], sizes[0], counts[task])
+                block, m = _prepare_block(table, form, walk, pools[x], x, y, via)
+                _walk(walk, block, np.int64(m), tasks[task], sizes[0], counts[task])
             for kind in range(len(weakest) - 1, -1, -1):
                 squares, side, weight = load(weakest, kind, 0), kind % 2, sizes[1, kind // 2]
                 square, least = -largest(0 - abs(squares)), statistics[task, side]
