@@ -13,10 +13,12 @@ from pc_gpu.backends.cpu.simd import (
     bits,
     count_bits,
     lane,
+    largest,
     load_shorts,
     lowest_bit,
     maximum,
     splat,
+    where,
 )
 from pc_gpu.backends.cpu.words import append_word, list_columns
 from pc_gpu.backends.cpu.workers import Workers, claim_span
@@ -158,11 +160,11 @@ def _survey_rows(
                 degree += count_bits(above & pairs[np.uint64(start // SHORTS)])
                 tops = maximum(size, tops)
             screen.degrees[x] = degree
+            ahead = splat(np.int16(0))
+            for i in range(SHORTS):
+                ahead += where(tops >= lane(tops, i), 0, 1)
             for class_rank in range(CLASS_RANK, -CLASS_RANK, -CLASS_RANK // 4):
-                ceiling = np.int16(SCALE)
-                for i in range(SHORTS):
-                    top = lane(tops, i)
-                    ceiling = min(ceiling, top if count_bits(bits(tops > top)) <= class_rank else ceiling)
+                ceiling = -largest(where(ahead <= class_rank, 0 - tops, -SCALE))
                 if _list_strong(screen, x, ceiling, words, sizes):
                     break
             _list_parents(screen, x)

@@ -184,7 +184,7 @@ def lane(typing: Any, vector: Any, index: Any) -> Any:
 
 @intrinsic
 def where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
-    vector = _DOUBLE_VECTOR if mask.lanes == DOUBLES else _FLOAT_VECTOR
+    vector = {DOUBLES: _DOUBLE_VECTOR, FLOATS: _FLOAT_VECTOR, SHORTS: _SHORT_VECTOR}[mask.lanes]
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         branches = (_broadcast(context, builder, values[i], signature.args[i], vector) for i in (1, 2))

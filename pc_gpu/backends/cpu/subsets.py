@@ -95,7 +95,7 @@ def _prepare_block(table: Array, form: int, walk: Walk, pool: Array, x: int, y: 
         fill_block(table, form, nodes, m + 1, block)
     nodes[m + 1] = -1
     for k in range(m + 1):
-        block[m + 1, k] = correlation(table, form, np.uint64(max(y, nodes[k])), np.uint64(min(y, nodes[k])))
+        block[m + 1, k] = correlation(table, form, max(y, nodes[k]), min(y, nodes[k]))
     return block, m
 
 

@@ -71,7 +71,7 @@ def sweep_row(screen: Screen, x: int, tau: float, words: Array) -> tuple[int, in
     for start in range(x & -SHORTS, values.shape[1], SHORTS):
         members = bits(abs(load_shorts(values, x, start)) > screen.cut) & pairs[np.uint64(start // SHORTS)] & later
         n_words, count, later = append_word(words, n_words, start << 32 | members), count + count_bits(members), -1
-        _prefetch_parents(screen, x, 0, start)
+        _prefetch_parents(screen, x, np.int64(0), start)
     stretch = int(LONGEST_GAP / (tau * HALF_SCALE + 1))
     widest = LONGEST_GAP // stretch
     for rank in range(0, FLOATS, 4):
