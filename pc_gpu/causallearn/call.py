@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from causallearn.graph.GraphClass import CausalGraph
 
+from pc_gpu.causallearn.ancestry import trace_ancestry
 from pc_gpu.causallearn.background import Background
 from pc_gpu.causallearn.colliders import orient_colliders, tests_all_subsets
-from pc_gpu.causallearn.marks import MarkedGraph
+from pc_gpu.causallearn.marks import known_marks
 from pc_gpu.causallearn.meek import apply_meek
 from pc_gpu.causallearn.objects import build_causal_graph
 from pc_gpu.config import MAX_EXHAUSTIVE_DEGREE
@@ -19,7 +20,7 @@ from pc_gpu.diagnostics import warn
 from pc_gpu.inputs import MIN_SAMPLES
 from pc_gpu.names import Names
 from pc_gpu.options import Options, check_alpha
-from pc_gpu.problem import open_problems
+from pc_gpu.problem import host_resources, open_problems
 from pc_gpu.progress import Progress
 from pc_gpu.skeleton import Search, find_skeleton
 from pc_gpu.study import read_study
@@ -93,14 +94,15 @@ def pc(
             too_deep = _outruns_the_samples(search, problem.backend.deepest_level, max_k, uc_rule, priority)
             if not too_deep:
                 bar.stage("orienting")
-                graph = MarkedGraph(search.graph, background.select(problem.reduction.searched))
-                definite = orient_colliders(graph, problem, search, uc_rule, priority)
-                ancestry = apply_meek(graph, definite)
+                marks, known = known_marks(search.graph, background.select(problem.reduction.searched))
+                traced, definite = orient_colliders(marks, known, problem, search, uc_rule, priority)
+                ancestry = trace_ancestry(search.graph.n_nodes, marks, traced, host_resources(options, bar).memory)
+                apply_meek(search.graph, marks, ancestry, definite)
     except ValueError as error:
         raise RejectedError(str(error)) from None
     if too_deep:
         return hand_over("sets nearly as large as the sample")
-    result = build_causal_graph(np.asarray(data), problem, search, graph, ancestry, definite, kwargs)
+    result = build_causal_graph(np.asarray(data), problem, search, marks, ancestry, definite, kwargs)
     result.PC_elapsed = time.time() - start
     return result
 

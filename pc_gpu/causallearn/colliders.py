@@ -6,36 +6,45 @@ import numpy as np
 from scipy.special import ndtr
 
 from pc_gpu.arrays import Array
-from pc_gpu.causallearn.marks import MarkedGraph
+from pc_gpu.causallearn.marks import Marks, is_arrow, is_undirected, list_paths
 from pc_gpu.colliders import require_low_degrees
 from pc_gpu.evidence import all_subsets
+from pc_gpu.jit import kernel
 from pc_gpu.problem import Problem
 from pc_gpu.sepsets import recorded_evidence
 from pc_gpu.skeleton import Search
 
 SEPSET, MAX_P, DEFINITE_MAX_P = range(3)
 OVERWRITE, BOTH_WAYS, FIRST_STAYS, BY_P_WITH, BY_P_WITHOUT = range(5)
-
-Triple = tuple[int, int, int]
+# What became of a collider's arrow. Ancestry does not take in one that points both ways, or was not set again.
+WITHHELD, ONE_WAY, UNTRACED = range(3)
 
 
 class Definite(NamedTuple):
-    """The verdicts that uc_rule 2 passes to Meek's rules."""
+    """The verdicts that uc_rule 2 passes to Meek's rules. A triple x - y - z is the slots of x -> y and z -> y."""
 
-    colliders: list[Triple]
-    noncolliders: list[Triple]
+    colliders: Array
+    noncolliders: Array
+
+
+def nodes_of(marks: Marks, triples: Array) -> tuple[Array, Array, Array]:
+    return marks.tails[triples[:, 0]], marks.heads[triples[:, 0]], marks.tails[triples[:, 1]]
 
 
 def tests_all_subsets(rule: int, priority: int) -> bool:
     return rule != SEPSET or priority in (BY_P_WITH, BY_P_WITHOUT)
 
 
-def orient_colliders(graph: MarkedGraph, problem: Problem, search: Search, rule: int, priority: int) -> Definite | None:
-    paths, shielded = graph.paths()
-    triples = paths[~shielded & (paths[:, 0] < paths[:, 2])]
+def orient_colliders(
+    marks: Marks, known: Array, problem: Problem, search: Search, rule: int, priority: int
+) -> tuple[Array, Definite | None]:
+    """Returns the arrows that causal-learn's ancestry has taken in by then, in order. It starts with the `known`."""
+    first, second, shield = list_paths(search.graph, marks.has_head)
+    is_triple = (shield < 0) & (marks.tails[first] < marks.heads[second])
+    triples = np.column_stack([first[is_triple], marks.mirror[second[is_triple]]])
     noncolliders = triples[:0]
     if rule == SEPSET:
-        x, y, z = triples.T
+        x, y, z = nodes_of(marks, triples)
         # A pair that knowledge removed has the empty sepset.
         tested, chosen = ~problem.backend.constraints.excludes(x, z), np.ones(len(x), bool)
         chosen[tested] = ~recorded_evidence(
@@ -43,29 +52,53 @@ def orient_colliders(graph: MarkedGraph, problem: Problem, search: Search, rule:
         ).has_via
         triples = triples[chosen]
     if tests_all_subsets(rule, priority):
-        without_y, with_y = _largest_p_values(problem, search, triples).T
+        without_y, with_y = _largest_p_values(problem, search, *nodes_of(marks, triples)).T
         chosen = np.full(len(triples), rule == SEPSET) | (without_y > with_y)
         if rule == DEFINITE_MAX_P:
             noncolliders = triples[~chosen & (without_y <= problem.alpha)]
             chosen &= with_y <= problem.alpha
         keys = {BY_P_WITH: with_y, BY_P_WITHOUT: -without_y}.get(priority, np.zeros(len(triples)))
         triples = triples[chosen][np.argsort(keys[chosen], kind="stable")]
-
-    applied = []
-    for x, y, z in zip(*triples.T.tolist(), strict=True):
-        yields = priority >= FIRST_STAYS and (graph.is_arrow(y, x) or graph.is_arrow(y, z))
-        if yields or not (graph.may_point(x, y) and graph.may_point(z, y)):
-            continue
-        applied.append((x, y, z))
-        for parent in x, z:
-            if priority != BOTH_WAYS or (parent, y) not in graph.heads:
-                graph.point(parent, y, keep_reverse=priority == BOTH_WAYS)
-    return Definite(applied, list(map(tuple, noncolliders.tolist()))) if rule == DEFINITE_MAX_P else None
+    traced, applied = _apply_colliders(marks, known, triples, int(priority))
+    return traced, Definite(triples[applied], noncolliders) if rule == DEFINITE_MAX_P else None
 
 
-def _largest_p_values(problem: Problem, search: Search, triples: Array) -> Array:
+def _apply_colliders(marks: Marks, known: Array, triples: Array, priority: int) -> tuple[Array, Array]:
+    """causal-learn traces ancestry afresh, last edge first, whenever it replaces an arrow. Only the last counts."""
+    before, fates = marks._replace(has_head=marks.has_head.copy()), np.zeros(triples.size, np.int8)
+    arrows = triples.ravel()
+    last = _point(marks, arrows, priority, fates, len(arrows))
+    if last >= 0:
+        _point(before, arrows, priority, fates, last)
+        standing = before.has_head & ~before.has_head[marks.mirror]
+        standing[[arrows[last], marks.mirror[arrows[last]]]] = False
+        (known,) = standing.nonzero()
+        known = known[np.argsort(-np.minimum(known, marks.mirror[known]))]
+    since = max(last, 0)
+    return np.append(known, arrows[since:][fates[since:] == ONE_WAY]), fates[::2] != WITHHELD
+
+
+@kernel
+def _point(marks: Marks, arrows: Array, priority: int, fates: Array, count: int) -> int:
+    """Set the first `count` arrows, of which each two are a collider. Returns the last to replace an arrow, or -1."""
+    last, is_applied = -1, False
+    for i in range(count):
+        arrow, back = arrows[i], marks.mirror[arrows[i]]
+        if i % 2 == 0:
+            yields = priority >= FIRST_STAYS and (is_arrow(marks, back) or is_arrow(marks, marks.mirror[arrows[i + 1]]))
+            is_applied = not yields and marks.is_allowed[arrow] and marks.is_allowed[arrows[i + 1]]
+        if is_applied and priority == BOTH_WAYS and marks.has_head[arrow]:
+            fates[i] = UNTRACED
+        elif is_applied:
+            last = last if is_undirected(marks, arrow) else i
+            marks.has_head[arrow], marks.has_head[back] = True, priority == BOTH_WAYS and marks.has_head[back]
+            fates[i] = UNTRACED if marks.has_head[back] else ONE_WAY
+    return last
+
+
+def _largest_p_values(problem: Problem, search: Search, x: Array, y: Array, z: Array) -> Array:
     """Over all subsets of the ends' neighbours: without the middle node, and with it."""
-    backend, (x, y, z) = problem.backend, triples.T
+    backend = problem.backend
     blame = problem.reduction.searched, problem.names, "this uc_rule or uc_priority", "Use uc_rule=0, uc_priority=2"
     require_low_degrees(search.graph.degrees, np.append(x, z), *blame)
     statistics = all_subsets(backend, search.graph, x, z, y, backend.deepest_level).statistic.ravel()

@@ -1,61 +1,68 @@
 """Meek's rules as causal-learn applies them: one arrow at a time, in the order of its lists."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-from itertools import compress, starmap
-
 import numpy as np
 
+from pc_gpu.arrays import Array, expand_runs
+from pc_gpu.causallearn.ancestry import Ancestry, add_arrow, is_ancestor
 from pc_gpu.causallearn.colliders import Definite
-from pc_gpu.causallearn.marks import Ancestry, Arrow, MarkedGraph
+from pc_gpu.causallearn.marks import Marks, is_arrow, is_undirected, list_paths
+from pc_gpu.graph.neighbours import Neighbours
+from pc_gpu.jit import kernel
 
-# An arrow to set, the arrows that must stand for that, and the edges that must be undirected.
-Step = tuple[Arrow, tuple[Arrow, ...], tuple[Arrow, ...]]
+# A step's slots: an arrow to set, two arrows that must stand for that, and two edges that must be undirected; or -1.
+ARROW, STANDING, UNDIRECTED, WIDTH = 0, 1, 3, 5
 
 
-def apply_meek(graph: MarkedGraph, definite: Definite | None) -> Ancestry:
-    ancestry = graph.ancestry()
+def apply_meek(skeleton: Neighbours, marks: Marks, ancestry: Ancestry, definite: Definite | None) -> None:
     for verdicts in [definite, None] if definite else [None]:
-        steps = _steps(graph, verdicts)
-        # Most steps wait for an arrow, round after round, and that is seen at a glance.
-        while sum(_take(graph, ancestry, *step) for step in steps if not step[1] or step[1][0] in graph.heads):
-            steps = [step for step in steps if graph.is_undirected(*step[0])]
-    return ancestry
+        steps = _list_steps(skeleton, marks, verdicts)
+        while _take_steps(marks, ancestry, steps):
+            steps = steps.compress(~marks.has_head[steps[:, ARROW]], axis=0)
 
 
-def _take(
-    graph: MarkedGraph, ancestry: Ancestry, arrow: Arrow, arrows: tuple[Arrow, ...], lines: tuple[Arrow, ...]
-) -> bool:
-    tail, head = arrow
-    for one in arrows:
-        if not graph.is_arrow(*one):
-            return False
-    is_open = graph.is_undirected(tail, head) and all(starmap(graph.is_undirected, lines))
-    if not is_open or not graph.may_point(tail, head) or head in ancestry.ancestors[tail]:
-        return False
-    graph.point(tail, head)
-    ancestry.add(tail, head)
-    return True
+@kernel
+def _take_steps(marks: Marks, ancestry: Ancestry, steps: Array) -> bool:
+    """Whether any set an arrow."""
+    changed = False
+    for step in steps:
+        arrow = step[ARROW]
+        is_due = is_undirected(marks, arrow) and marks.is_allowed[arrow]
+        for i in range(STANDING, WIDTH):
+            if is_due and step[i] >= 0:
+                is_due = is_arrow(marks, step[i]) if i < UNDIRECTED else is_undirected(marks, step[i])
+        if is_due and not is_ancestor(ancestry, marks.heads[arrow], marks.tails[arrow]):
+            marks.has_head[arrow] = changed = True
+            add_arrow(ancestry, marks.tails[arrow], marks.heads[arrow])
+    return changed
 
 
-def _steps(graph: MarkedGraph, definite: Definite | None) -> list[Step]:
+def _steps(*columns: Array) -> Array:
+    steps = np.full((len(columns[0]), WIDTH), -1, np.int64)
+    steps.T[: len(columns)] = columns
+    return steps
+
+
+def _list_steps(skeleton: Neighbours, marks: Marks, definite: Definite | None) -> Array:
     """Rules 1, 2 and 3. With `definite`, 1 and 3 go by those verdicts and not by the graph."""
-    paths, shielded = graph.paths()
-    triangles = paths[shielded & graph.are_undirected(paths[:, 0], paths[:, 2])].tolist()
-    middles = defaultdict(list)
-    for i, j, k in triangles:
-        middles[i, k].append(j)
-    fans = [(i, j, other, k) for i, j, k in triangles for other in middles[i, k] if j < other]
-    kites = list(compress(fans, graph.skeleton.find(*np.array(fans, int).reshape(-1, 4).T[1:3]) < 0))
-    chains: Iterable[tuple[int, ...]]
+    paths, mirror = list_paths(skeleton, marks.has_head), marks.mirror
+    is_open = ~(marks.has_head | marks.has_head[mirror])
+    first, second, shield = (slots[(paths.shield >= 0) & is_open[paths.shield]] for slots in paths)
+    # A kite is two triangles on one shield whose middles are not adjacent.
+    order, counts = shield.argsort(kind="stable"), np.bincount(shield)
+    one, place = expand_runs(counts[shield])
+    other = order[shield[order].searchsorted(shield)[one] + place]
+    middle, other_middle = marks.heads[first[one]], marks.heads[first[other]]
+    is_kite = (middle < other_middle) & (skeleton.find(middle, other_middle) < 0)
+    one, other = one[is_kite], other[is_kite]
     if definite is None:
-        chains = zip(*paths[~shielded & graph.are_undirected(paths[:, 1], paths[:, 2])].T.tolist(), strict=True)
-        third: list[Step] = [((i, k), ((j, k), (other, k)), ((i, j), (i, other))) for i, j, other, k in kites]
+        is_chain = (paths.shield < 0) & is_open[paths.second]
+        chains = _steps(paths.second[is_chain], paths.first[is_chain])
+        kites = _steps(shield[one], second[one], second[other], first[one], first[other])
     else:
-        both_ways = (chain for triple in definite.noncolliders for chain in (triple, triple[::-1]))
-        chains = [(i, j, k) for i, j, k in both_ways if graph.is_undirected(j, k)]
-        meet, part = map(set, definite)
-        third = [((i, k), (), ()) for i, j, other, k in kites if (j, k, other) in meet and (j, i, other) in part]
-    steps: list[Step] = [((j, k), ((i, j),), ()) for i, j, k in chains]
-    steps += [((i, k), ((i, j), (j, k)), ()) for i, j, k in triangles]
-    return steps + third
+        chains = _steps(mirror[definite.noncolliders[:, ::-1]].ravel(), definite.noncolliders.ravel())
+        meet, part = (
+            np.isin(inward[one] * len(mirror) + inward[other], triples @ [len(mirror), 1])
+            for inward, triples in zip((second, mirror[first]), definite, strict=True)
+        )
+        kites = _steps(shield[one][meet & part])
+    return np.concatenate([chains, _steps(shield, first, second), kites])

@@ -3,7 +3,6 @@
 import mmap
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,9 @@ from causallearn.graph.GraphNode import GraphNode
 from causallearn.utils.cit import NO_SPECIFIED_PARAMETERS_MSG, CIT_Base, FisherZ
 
 from pc_gpu.arrays import Array
-from pc_gpu.causallearn.colliders import Definite
-from pc_gpu.causallearn.marks import Ancestry, MarkedGraph
+from pc_gpu.causallearn.ancestry import Ancestry, list_ancestors
+from pc_gpu.causallearn.colliders import Definite, nodes_of
+from pc_gpu.causallearn.marks import Marks
 from pc_gpu.problem import Problem
 from pc_gpu.sepsets import sepset_members
 from pc_gpu.skeleton import Search
@@ -118,8 +118,8 @@ class _LazyGraph(GeneralGraph):
         p, ancestors, variables = self._lineage
         dpath = _untouched_zeros(p)
         np.fill_diagonal(dpath, 1)
-        nodes = variables[list(ancestors)].repeat(list(map(len, ancestors.values())))
-        dpath[nodes, variables[np.fromiter(chain.from_iterable(ancestors.values()), int)]] = 1
+        nodes, above = list_ancestors(ancestors)
+        dpath[variables[nodes], variables[above]] = 1
         return dpath
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -131,7 +131,7 @@ def build_causal_graph(
     data: Array,
     problem: Problem,
     search: Search,
-    marked: MarkedGraph,
+    marks: Marks,
     ancestry: Ancestry,
     definite: Definite | None,
     options: dict[str, Any],
@@ -141,14 +141,15 @@ def build_causal_graph(
 
     restored = problem.reduction.restore(search.graph)
     x, y = restored.owners, restored.indices
-    allowed = ~problem.constraints.excludes(x, y)
-    ends = zip(problem.reduction.node[y[allowed]].tolist(), problem.reduction.node[x[allowed]].tolist(), strict=True)
-    graph.graph[x[allowed], y[allowed]] = [ARROWHEAD if arrow in marked.heads else TAIL for arrow in ends]
+    allowed, node = ~problem.constraints.excludes(x, y), problem.reduction.node
+    x, y = x[allowed], y[allowed]
+    # Twins have no slot, and so get the mark that is appended.
+    graph.graph[x, y] = np.where(np.append(marks.has_head, False)[search.graph.find(node[y], node[x])], ARROWHEAD, TAIL)
 
     result.sepset = Sepsets(problem, search)
     result.set_ind_test(_LazyFisherZ(data, **options))
     if definite:
         result.definite_UC, result.definite_non_UC = (
-            [tuple(variables[list(triple)].tolist()) for triple in triples] for triples in definite
+            list(zip(*variables[np.array(nodes_of(marks, triples))].tolist(), strict=True)) for triples in definite
         )
     return result
