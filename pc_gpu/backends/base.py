@@ -83,7 +83,10 @@ class Backend(ABC):
 
     @abstractmethod
     def best_sets(self, candidates: Candidates, level: int, pairs: Array, every: bool = False) -> BestSets:
-        """The best sets for pairs that `level` separates, or `every` one that does. Sorted rows, lower end first."""
+        """The best sets for pairs that `level` separates, given as sorted rows with the lower end first.
+
+        With `every`, all sets that separate, and a statistic that need not be the least.
+        """
 
     @abstractmethod
     def tally_subsets(self, pools: Array, jobs: Array, max_size: int) -> Tally:

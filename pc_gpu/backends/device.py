@@ -30,6 +30,9 @@ class Resources(NamedTuple):
         return cls(Progress(), Budget(None, free_memory), threads)
 
 
+# With this tie, a search collects every set within the limit, and may report the limit as their |r|.
+ALL_TIE = 1.0
+
 Rules = tuple[Permissions, float, float]
 
 

@@ -11,7 +11,7 @@ from pc_gpu import fisher
 from pc_gpu.arrays import Array, expand_runs, offsets_of, to_host
 from pc_gpu.backends.base import Backend, BestSets, MarginalLevel, Tally, Verdicts
 from pc_gpu.backends.cpu.device import CpuDevice
-from pc_gpu.backends.device import Findings, Marginal, Resources, Searcher, SetSearch
+from pc_gpu.backends.device import ALL_TIE, Findings, Marginal, Resources, Searcher, SetSearch
 from pc_gpu.backends.slots import fresh_work, nodes_with_sets, read_verdicts
 from pc_gpu.backends.splitting import subset_count, subset_counts
 from pc_gpu.config import BOUND_SLACK, CORRELATION_TIE, EVIDENCE_SET_SIZE, MAX_BOUNDED_DEGREE, MAX_TRIPLES, NO_EVIDENCE
@@ -156,7 +156,7 @@ class GaussianBackend(Backend):
             (slots, place), tie = expand_runs(lengths), self.tie
             members = candidates.indices[candidates.indptr[asked.owners[slots]] + place]
         else:
-            has_sets, tie = nodes_with_sets(asked, candidates, level), 1.0 if every else CORRELATION_TIE
+            has_sets, tie = nodes_with_sets(asked, candidates, level), ALL_TIE if every else CORRELATION_TIE
             work = fresh_work(asked, has_sets, self._threshold(level) + (0 if every else BOUND_SLACK))
             _, slots, members, values = self._search(asked, candidates, level, has_sets, work, tie)
         back = asked.mirror[slots]

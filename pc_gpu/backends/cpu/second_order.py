@@ -28,7 +28,7 @@ from pc_gpu.backends.cpu.simd import (
     where,
 )
 from pc_gpu.backends.cpu.workers import claim, stopped
-from pc_gpu.backends.device import SetSearch
+from pc_gpu.backends.device import ALL_TIE, SetSearch
 from pc_gpu.config import FAVOURITES, LEAST_DEVIATION, MIN_VARIANCE
 from pc_gpu.graph.neighbours import find_slot
 from pc_gpu.jit import helper, inline, kernel
@@ -39,6 +39,18 @@ QUICK_ERROR = 4e-6 + LEAST_DEVIATION
 LEAST_START = 1e-7
 # With no more than these, ranking them costs more than it saves.
 FEW_CANDIDATES = 8
+
+
+@inline
+def _seeks_least(search: SetSearch) -> bool:
+    """Or else any set within the limit is as good as another."""
+    return search.collect and search.tie < ALL_TIE
+
+
+@inline
+def _note_members(search: SetSearch, scratch: Scratch, slot: int, j: int, k: int, r: float) -> None:
+    for place in search.offsets[slot] + j, search.offsets[slot] + k:
+        scratch.best_with[place] = min(scratch.best_with[place], r)
 
 
 @helper
@@ -56,8 +68,7 @@ def _decide(table: Array, form: int, search: SetSearch, scratch: Scratch, slot: 
         found = abs(xy) / math.sqrt(xx * yy)
         search.limits[edge] = min(limit, found + search.tie) if search.collect else -1.0
         if search.collect:
-            for place in search.offsets[slot] + j, search.offsets[slot] + k:
-                scratch.best_with[place] = min(scratch.best_with[place], found)
+            _note_members(search, scratch, slot, j, k, found)
 
 
 @inline
@@ -153,10 +164,12 @@ def _search_row(
         k = _next_suspect(block, degree, y, j, k + 1, end, limit, np.float32(error), search.definite)
         if k < 0:
             return
-        if not search.collect and _surely_separates(block, degree, y, j, k, limit, error):
-            search.limits[edge] = -1.0
-        else:
+        if _seeks_least(search) or not _surely_separates(block, degree, y, j, k, limit, error):
             _decide(table, form, search, scratch, slot, scratch.nodes[degree], j, k)
+        elif search.collect:
+            _note_members(search, scratch, slot, j, k, limit)
+        else:
+            search.limits[edge] = -1.0
 
 
 @inline
@@ -184,8 +197,8 @@ def _search_edge(
             return tests
         if turn == 0:
             balance = math.sqrt(max(1 - block[y, j] ** 2, 1e-6) / max(1 - block[degree, j] ** 2, 1e-6))
-    # A separator has F between -(limit + tau) reach and (limit - tau) reach. When collecting, the limit soon falls.
-    balance, tau = min(max(balance, 0.25), 4.0), 0.0 if search.collect else max(search.limits[edge], 0.0)
+    # A separator has F between -(limit + tau) reach and (limit - tau) reach. If it can fall, it soon does.
+    balance, tau = min(max(balance, 0.25), 4.0), 0.0 if _seeks_least(search) else max(search.limits[edge], 0.0)
     reach, scale, reached = (balance + 1 / balance) / 2, _set_quick_bound(block, degree, y, balance, tau), 0
     for k in range(0, degree, FLOATS):
         limit = search.limits[edge]
