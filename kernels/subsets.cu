@@ -39,7 +39,7 @@ struct Weakest {
         separating += xy * xy <= tau * tau * xx * yy;
         // atanh r is at least r.
         if (!(xy * xy * weight * weight < statistic * statistic * xx * yy)) return;
-        const double r = xy / sqrt(xx * yy), found = weight * atanh(fmin(fabs(r), BELOW_ONE));
+        const double r = xy / sqrt(xx * yy), found = weight * atanh(fabs(r) > NEARLY_ONE ? BELOW_ONE : fabs(r));
         if (found < statistic) statistic = found, correlation = r;
     }
 

@@ -25,8 +25,9 @@ MAX_TRIPLES = 5_000_000
 
 # Stands for "no test": above any real statistic, and finite so that margins can be subtracted.
 NO_EVIDENCE = 1e30
-# Correlations are capped here. Nearer to 1, as among a sum and its parts, rounding would decide their statistics.
-BELOW_ONE = 1 - MIN_VARIANCE
+# A correlation above NEARLY_ONE, as among a sum and its parts, counts as BELOW_ONE. So its statistic is finite, and
+# rounding does not decide it.
+NEARLY_ONE, BELOW_ONE = 1 - MIN_VARIANCE, 1 - 2.0**-53
 
 # At level 2, so many of the candidates that alone come closest to separating an edge are tried first.
 FAVOURITES = 3

@@ -6,7 +6,7 @@ from statistics import NormalDist
 import numpy as np
 
 from pc_gpu.arrays import Array
-from pc_gpu.config import BELOW_ONE, NO_EVIDENCE
+from pc_gpu.config import BELOW_ONE, NEARLY_ONE, NO_EVIDENCE
 
 
 def deepest_level(n_samples: int) -> int:
@@ -31,7 +31,8 @@ def possible(correlation: Array) -> Array:
 
 def statistic(correlation: Array, n_samples: int, set_size: int | Array) -> Array:
     """|Fisher statistic|, or NO_EVIDENCE where the correlation is NaN."""
-    transformed = np.arctanh(np.minimum(np.abs(correlation), BELOW_ONE))
+    size = np.abs(correlation)
+    transformed = np.arctanh(np.where(size > NEARLY_ONE, BELOW_ONE, size))
     return np.fmin(transformed * weight(n_samples, set_size), NO_EVIDENCE)
 
 

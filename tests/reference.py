@@ -42,7 +42,8 @@ class NaivePC:
 
     def _statistic(self, x, y, given):
         r = abs(partial_correlation(self.matrix, x, y, given))
-        return 1e30 if np.isnan(r) else np.sqrt(self.n - len(given) - 3) * np.arctanh(min(r, 1 - 1e-10))
+        r = 1 - 2.0**-53 if r > 1 - 1e-10 else r
+        return 1e30 if np.isnan(r) else np.sqrt(self.n - len(given) - 3) * np.arctanh(r)
 
     def _best_set(self, x, y, lists, level):
         """The least statistic and the members of the sets that tie for it, or None if no set separates."""

@@ -81,6 +81,12 @@ def test_rounding_does_not_rank_the_colliders_of_sums(backend, seed):
     assert np.sort(plain.triples().margin) == pytest.approx(np.sort(shuffled.triples().margin), abs=1e-9)
 
 
+def test_a_perfect_partial_correlation_is_no_independence_at_a_tiny_alpha(backend):
+    _, u, z = np.linalg.qr(np.c_[np.ones(5), np.random.default_rng(0).normal(size=(5, 2))])[0].T
+    required = pc_gpu.Knowledge(required=[(2, 0)])
+    assert pc_gpu.pc(np.c_[u, u + 2.4e-4 * z, z], 1e-34, knowledge=required, backend=backend).skeleton[0, 1]
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_an_indefinite_matrix_makes_tests_undefined(backend, seed):
     upper = np.triu(np.random.default_rng(seed).uniform(-0.85, 0.85, (8, 8)), 1)

@@ -22,7 +22,7 @@ from pc_gpu.backends.cpu.simd import (
     where,
 )
 from pc_gpu.backends.cpu.workers import claim_span
-from pc_gpu.config import BELOW_ONE, MIN_VARIANCE
+from pc_gpu.config import BELOW_ONE, MIN_VARIANCE, NEARLY_ONE
 from pc_gpu.jit import inline, kernel
 
 JOBS_PER_TASK = 64
@@ -190,6 +190,6 @@ def tally_subsets(
                 # atanh r is at least r, and the largest sets mostly come nearest zero.
                 if weight * weight * square <= least * least:
                     r = math.copysign(math.sqrt(square), lane(squares, lowest_bit(bits(abs(squares) <= square))))
-                    statistic = weight * math.atanh(min(abs(r), BELOW_ONE))
+                    statistic = weight * math.atanh(BELOW_ONE if abs(r) > NEARLY_ONE else abs(r))
                     if statistic <= least:
                         statistics[task, side], correlations[task, side] = statistic, r
