@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pc_gpu.arrays import Array, expand_runs
+from pc_gpu.arrays import Array, expand_runs, offsets_of
 from pc_gpu.causallearn.ancestry import Ancestry, add_arrow, is_ancestor
 from pc_gpu.causallearn.colliders import Definite
 from pc_gpu.causallearn.marks import Marks, is_arrow, is_undirected, list_paths
@@ -46,11 +46,12 @@ def _list_steps(skeleton: Neighbours, marks: Marks, definite: Definite | None) -
     """Rules 1, 2 and 3. With `definite`, 1 and 3 go by those verdicts and not by the graph."""
     paths, mirror = list_paths(skeleton, marks.has_head), marks.mirror
     is_open = ~(marks.has_head | marks.has_head[mirror])
-    first, second, shield = (slots[(paths.shield >= 0) & is_open[paths.shield]] for slots in paths)
+    is_triangle = (paths.shield >= 0) & is_open[paths.shield]
+    first, second, shield = (slots[is_triangle] for slots in paths)
     # A kite is two triangles on one shield whose middles are not adjacent.
     order, counts = shield.argsort(kind="stable"), np.bincount(shield)
     one, place = expand_runs(counts[shield])
-    other = order[shield[order].searchsorted(shield)[one] + place]
+    other = order[offsets_of(counts)[shield[one]] + place]
     middle, other_middle = marks.heads[first[one]], marks.heads[first[other]]
     is_kite = (middle < other_middle) & (skeleton.find(middle, other_middle) < 0)
     one, other = one[is_kite], other[is_kite]

@@ -12,7 +12,7 @@ import numpy as np
 from pc_gpu.arrays import Array
 from pc_gpu.backends.cpu.entries import correlation
 from pc_gpu.backends.cpu.products import SCALE
-from pc_gpu.backends.cpu.screen import STRONG, Screen, permitted
+from pc_gpu.backends.cpu.screen import STRONG, Screen, may_be_parent
 from pc_gpu.backends.cpu.simd import (
     FLOATS,
     SHORTS,
@@ -53,8 +53,7 @@ def _may_separate(c: float, a: Any, b: Any, limit: float, error: float) -> Any:
 
 @inline
 def _is_candidate(screen: Screen, x: int, k: int) -> bool:
-    allowed = permitted(screen.permissions.parents, screen.permissions, x, k) & 1
-    return allowed == 1 and abs(screen.values[x, k]) > screen.cut
+    return may_be_parent(screen.permissions, k, x) and abs(screen.values[x, k]) > screen.cut
 
 
 @helper

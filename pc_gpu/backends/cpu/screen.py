@@ -48,9 +48,8 @@ class Screen(NamedTuple):
 
 
 @inline
-def permitted(bit_rows: Array, permissions: Permissions, x: int, y: int) -> np.int64:
-    """The bits of x for node y and, above it, for the rest of y's word."""
-    return np.int64(bit_rows[permissions.rows[x], y >> 5]) >> (y & 31)
+def may_be_parent(permissions: Permissions, k: int, x: int) -> bool:
+    return np.int64(permissions.parents[permissions.rows[x], k >> 5]) >> (k & 31) & 1 == 1
 
 
 def build_screen(marginal: Marginal, quantised: tuple[Array, Array], workers: Workers) -> Screen:
@@ -128,7 +127,7 @@ def _list_parents(screen: Screen, x: int) -> None:
         if screen.strong_values[x, rank] == 0 or count == FLOATS:
             break
         parents[count], values[count] = k, screen.strong_values[x, rank]
-        count += np.uint64(permitted(screen.permissions.parents, screen.permissions, x, k) & 1)
+        count += np.uint64(may_be_parent(screen.permissions, k, x))
     for place in range(count, np.uint64(FLOATS)):
         parents[place], values[place] = 0, SCALE
 
