@@ -6,8 +6,8 @@
 
 #define EACH_CANDIDATE(k, first) ROLLED for (int k = (first) + lane_index(); k < degree; k += WARP)
 
-// A frame's rows. A candidate's VARIANCE is NaN once it has left the pool.
-enum { WITH_X, WITH_Y, VARIANCE, SCORE, FACTOR, ROWS };
+// A frame's rows, where z is the bound's common factor. A candidate's VARIANCE is NaN once it has left the pool.
+enum { WITH_X, WITH_Y, WITH_Z, VARIANCE, SCORE, FACTOR, ROWS };
 // A task: follow the branches of rank RANKS[0 .. DEPTH), then take every STRIDE-th from rank RANKS[DEPTH] on.
 enum { SLOT, DEPTH, STRIDE, RANKS };
 
@@ -20,6 +20,7 @@ struct Frame {
     Ends ends;
     double next_key;  // of the best candidate not yet branched on
     double shared;    // what the candidates' scores have in common
+    double zz;        // the variance of z
     int first;        // no candidate before this one is in the pool
     int left;         // candidates in the pool
     int rank;         // of the next branch
@@ -88,59 +89,53 @@ struct EdgeSearch {
         return __longlong_as_double((__double_as_longlong(score + 1e-200) | INDEX_MASK) + INDEX_MASK + 1 - k);
     }
 
-    // Bounds how far each candidate can move the ends' covariance towards zero, and counts the scores from `cut` up.
-    // A score is g^2 / floor, where g is the candidate's covariance with the balanced mean of the ends.
-    __device__ int score(int depth, const Frame& frame, double balance, double cut) const {
-        const double of_x = balance / 2, of_y = copysign(0.5 / balance, frame.ends.xy);
-        int heavy = 0;
-        EACH_CANDIDATE(k, frame.first) {
-            const bool in_pool = row(depth, VARIANCE)[k] == row(depth, VARIANCE)[k];
-            const double g = in_pool ? of_x * row(depth, WITH_X)[k] + of_y * row(depth, WITH_Y)[k] : 0;
-            const double key = in_pool ? key_of(g * g * weights()[k], k) : -1;
-            row(depth, FACTOR)[k] = g * weights()[k];
-            row(depth, SCORE)[k] = key;
-            heavy += in_pool && key >= cut;
-        }
-        __syncwarp();
-        return warp_sum(heavy);
+    // A candidate's covariance with the balanced mean of the ends; 0 outside the pool.
+    __device__ double with_mean(int depth, const Ends& ends, float balance, int k) const {
+        if (row(depth, VARIANCE)[k] != row(depth, VARIANCE)[k]) return 0;
+        return balance / 2.0 * row(depth, WITH_X)[k] + copysign(0.5 / balance, ends.xy) * row(depth, WITH_Y)[k];
     }
 
-    // After `score`: takes out of the scores what the candidates have in common, and returns it, to be counted once.
-    __device__ double shift_scores(int depth, const Frame& frame) {
-        const double* w = row(depth, FACTOR);
-        // u = (covariance of the pool - floors) w, in a row of the last frame, which is never entered.
-        double* u = row(level - 1, 0);
-        ROLLED for (int k = frame.first + lane_index(); k < degree; k += 2 * WARP) {
+    // Gives the first frame its z, the sum of what the candidates have above their floors, weighted by g / floor.
+    // Returns its variance.
+    __device__ double find_common(const Ends& ends, float balance) {
+        double *w = row(0, FACTOR), *u = row(0, WITH_Z), variance = 0;
+        EACH_CANDIDATE(k, 0) w[k] = with_mean(0, ends, balance, k) * weights()[k];
+        __syncwarp();
+        ROLLED for (int k = lane_index(); k < degree; k += 2 * WARP) {
             const int second = min(k + WARP, degree - 1);
             double sum = -w[k] / weights()[k], second_sum = -w[second] / weights()[second];
 #pragma unroll 4
-            for (int j = frame.first; j < degree; ++j) {
+            for (int j = 0; j < degree; ++j) {
                 sum += w[j] * correlations_of(j)[k];
                 second_sum += w[j] * correlations_of(j)[second];
             }
             u[k] = sum;
             if (k + WARP < degree) u[second] = second_sum;
         }
-        ROLLED for (int member = 0; member < depth; ++member) {
-            const double* factor = row(member, FACTOR);
-            double along = 0;
-            EACH_CANDIDATE(k, frame.first) along += factor[k] * w[k];
-            along = warp_sum(along);
-            EACH_CANDIDATE(k, frame.first) u[k] -= along * factor[k];
-        }
-        double curvature = 1e-300, spread = 0;
-        EACH_CANDIDATE(k, frame.first)
-            if (row(depth, SCORE)[k] > 0) curvature += u[k] * w[k], spread += u[k] * u[k] * weights()[k];
-        curvature = fabs(warp_sum(curvature));
-        const double share = fmin(SCORE_SKEW * (level - depth) / frame.left, 1.0);
-        const double shift = share * curvature / (curvature + share * warp_sum(spread));
+        EACH_CANDIDATE(k, 0) variance += u[k] * w[k];
+        work += degree * (degree / WARP + 1) / 4;
+        return warp_sum(variance);
+    }
+
+    // Bounds how far each candidate can move the ends' covariance towards zero. Returns what they share through z.
+    __device__ double score(int depth, const Frame& frame, float balance) {
+        const double *u = row(depth, WITH_Z), *variances = row(depth, VARIANCE);
+        // Any shift is valid, so float32 will do for choosing it.
+        float pull = 0, spread = 1e-30f;
         EACH_CANDIDATE(k, frame.first) {
-            const double g = w[k] / weights()[k] - shift * u[k];
-            if (row(depth, SCORE)[k] > 0) row(depth, SCORE)[k] = key_of(g * g * weights()[k], k);
+            const double g = row(depth, SCORE)[k] = with_mean(depth, frame.ends, balance, k);
+            if (variances[k] == variances[k]) pull += u[k] * weights()[k] * g, spread += u[k] * weights()[k] * u[k];
         }
-        work += frame.left * (degree / WARP + 1) / 4;
+        const float share = fminf((float)SCORE_SKEW * (level - depth) / frame.left, 1), most = MAX_SHIFT;
+        const float wanted = share * warp_sum(pull) / ((float)fabs(frame.zz) + share * warp_sum(spread));
+        const double shift = fmaxf(fminf(wanted, most), -most);
+        EACH_CANDIDATE(k, frame.first) {
+            const double g = row(depth, SCORE)[k] - shift * u[k];
+            row(depth, SCORE)[k] = variances[k] == variances[k] ? key_of(g * g * weights()[k], k) : -1;
+        }
+        work += 4 * (degree / WARP + 1);
         __syncwarp();
-        return shift * shift * curvature;
+        return shift * shift * fabs(frame.zz);
     }
 
     __device__ double best_key_below(int depth, int first, double ceiling) const {
@@ -150,6 +145,17 @@ struct EdgeSearch {
             if (key < ceiling && key > best) best = key;
         }
         return warp_max(best);
+    }
+
+    // Whether a branch's key and the best after it, which start with the frame's next, can meet the need.
+    __device__ bool can_meet(int depth, const Frame& frame, double key, double need) const {
+        double next = frame.next_key;
+        need -= key;
+        ROLLED for (int wanted = level - depth - 1; need > next; --wanted) {
+            if (wanted * next < need) return false;
+            need -= next, next = best_key_below(depth, frame.first, next);
+        }
+        return true;
     }
 
     __device__ void record(int j, int k, double r) const {
@@ -209,17 +215,19 @@ struct EdgeSearch {
         }
     }
 
-    // Fills the next frame's rows with the pool conditioned on candidate j.
-    __device__ void descend(int depth, int first, int j, const Step& next) const {
+    // Fills the next frame's rows with the pool conditioned on candidate j, and returns the variance that z loses.
+    __device__ double descend(int depth, int first, int j, const Step& next) const {
         const double* of_j = correlations_of(j);
-        const double root = sqrt(next.inverse);
+        const double root = sqrt(next.inverse), slope_z = row(depth, WITH_Z)[j] * next.inverse;
         EACH_CANDIDATE(k, first) {
             const double shared = conditioned(depth, of_j, j, k);
             row(depth, FACTOR)[k] = shared * root;
             row(depth + 1, WITH_X)[k] = row(depth, WITH_X)[k] - next.slope_x * shared;
             row(depth + 1, WITH_Y)[k] = row(depth, WITH_Y)[k] - next.slope_y * shared;
+            row(depth + 1, WITH_Z)[k] = row(depth, WITH_Z)[k] - slope_z * shared;
             row(depth + 1, VARIANCE)[k] = row(depth, VARIANCE)[k] - shared * shared * next.inverse;
         }
+        return slope_z * row(depth, WITH_Z)[j];
     }
 
     // Writes the untaken branches of frames base to top as SPLIT tasks each.
@@ -272,12 +280,14 @@ extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
         EACH_CANDIDATE(k, 0) {
             search.row(0, WITH_X)[k] = of_x[k];
             search.row(0, WITH_Y)[k] = row_of_y >= 0 ? of_y[k] : table.entry(y, blocks.node(x, k));
+            search.row(0, WITH_Z)[k] = 0;
             search.row(0, VARIANCE)[k] = k == row_of_y ? NOT_A_NUMBER : 1;
         }
         const bool bounded = search.weights()[0] > 0;
         const float balance = bounded ? search.balance() : 1;
         const double c = row_of_y >= 0 ? of_x[row_of_y] : table.warp_entry(x, y);
-        Frame frame = {{1, c, 1}, 0, 0, 0, degree - (row_of_y >= 0), 0, (int)field(RANKS, 0), 0};
+        Frame frame = {{1, c, 1}, 0, 0, 0, 0, degree - (row_of_y >= 0), 0, (int)field(RANKS, 0), 0};
+        if (bounded) frame.zz = search.find_common(frame.ends, balance);
         int depth = 0, checkpoint = search.work + WORK_PER_TASK;
 
         for (bool entering = true;;) {
@@ -286,24 +296,19 @@ extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
             if (limit < 0) break;
             const int wanted = level - depth;
             const Ends& ends = frame.ends;
-            double need = bounded ? fabs(ends.xy) - limit * sqrt(ends.xx * ends.yy) - BOUND_SLACK : -UNBOUNDED;
+            double need = (fabs(ends.xy) - limit * sqrt(ends.xx * ends.yy) - BOUND_SLACK) * (1 + limit);
             search.work += degree / WARP + 1;
-            int heavy = 1;
-            if (entering) {
-                frame.shared = 0;
-                // A task finds its branch by rank, so scores that order branches must not depend on the limit.
-                if (need > 0 || wanted > 2) heavy = search.score(depth, frame, balance, need / wanted);
-                if (bounded && heavy && (wanted > 2 || (need > 0 && heavy * SHIFT_WORTH > frame.left)))
-                    frame.shared = search.shift_scores(depth, frame);
-            }
+            if (!bounded) need = -UNBOUNDED;
+            // A task finds its branch by rank, so scores that order branches must not depend on the limit.
+            if (entering) frame.shared = need > 0 || wanted > 2 ? search.score(depth, frame, balance) : 0;
             need -= frame.shared;
-            if (heavy && wanted == 2) {
+            if (wanted == 2) {
                 search.test_pairs(frame, need);
-            } else if (heavy) {
+            } else {
                 const double key = entering ? search.best_key_below(depth, frame.first, UNBOUNDED) : frame.next_key;
                 frame.next_key = search.best_key_below(depth, frame.first, key);
                 entering = false;
-                if (frame.left >= wanted && key > 0 && key + (wanted - 1) * frame.next_key >= need) {
+                if (frame.left >= wanted && key > 0 && search.can_meet(depth, frame, key, need)) {
                     const int j = INDEX_MASK - (__double_as_longlong(key) & INDEX_MASK);
                     const bool mine = frame.rank == frame.wanted_rank;
                     Step next = {};
@@ -317,7 +322,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
                     const double* variances = search.row(depth, VARIANCE);
                     while (frame.first < degree && variances[frame.first] != variances[frame.first]) ++frame.first;
                     if (lane == 0) search.frames()[depth] = frame;
-                    search.descend(depth, frame.first, j, next);
+                    frame.zz -= search.descend(depth, frame.first, j, next);
                     ++depth, entering = true;
                     frame.ends = next.ends, frame.rank = 0;
                     frame.wanted_rank = depth <= base ? field(RANKS + depth, 0) : 0;

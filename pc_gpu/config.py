@@ -38,9 +38,9 @@ FLOOR_TRIALS = 4
 FLOOR_SHARE = 0.4
 FLOOR_PIVOT = 1e-4
 # How much more than an average candidate the bound expects the best ones to score. Any value gives a valid bound.
-SCORE_SKEW = 1.4
-# Shifting the scores costs as much as one in this many of the branches that it can spare.
-SHIFT_WORTH = 8
+SCORE_SKEW = 1.6
+# The bound takes no more than this multiple of the common factor out of the scores, so that its rounding stays small.
+MAX_SHIFT = 2.0
 
 # Rows of standardised data are padded with zeros to whole 64-byte vectors.
 ROW_MULTIPLE = 8

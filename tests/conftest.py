@@ -8,6 +8,7 @@ import pytest
 
 from pc_gpu import CudaUnavailableError, degenerate, problem, standardising
 from pc_gpu.backends import gaussian
+from pc_gpu.backends.cpu import device as cpu_device
 from pc_gpu.backends.cpu import gathering, products, workers
 from pc_gpu.backends.cuda import device, pacing, runtime
 from pc_gpu.backends.cuda.runtime import Gpu
@@ -56,6 +57,7 @@ def shrink_batches(monkeypatch):
     monkeypatch.setattr(products, "TILE", 32)
     monkeypatch.setattr(gathering, "CACHED_SCREEN_BYTES", 0)
     monkeypatch.setattr(workers, "INLINE_COST", 1)
+    monkeypatch.setattr(cpu_device, "SPLIT_COST", 1)
     monkeypatch.setattr(workers, "BRIEF_COST", 100_000)
     monkeypatch.setattr(workers, "usable_cpus", lambda: 3)
     monkeypatch.setattr(device, "LEAST_EDGES_LISTED", 20)

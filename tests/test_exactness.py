@@ -1,15 +1,22 @@
 """Speed changes no answer: not the bound, the screen, the thread count or the device."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import pc_gpu
+from pc_gpu import fisher
 from pc_gpu.backends import gaussian, plan
 from pc_gpu.backends.choice import open_device
 from pc_gpu.backends.cpu import workers
 from pc_gpu.backends.cuda import device
 from pc_gpu.backends.device import Resources
+from pc_gpu.config import MATRIX
+from pc_gpu.constraints import Constraints
+from pc_gpu.correlations import Correlations
+from pc_gpu.graph.neighbours import Neighbours
 from tests.problems import factor_data
 
 PROBLEMS = {"deep": factor_data(45, 2500, 1, factors=4), "wide": factor_data(700, 60, 2, factors=5)}
@@ -29,6 +36,35 @@ def test_the_bound_skips_tests_and_changes_nothing(backend, seed, monkeypatch):
     plain = pc_gpu.pc(data, backend="cpu")
     assert_same(bounded, plain)
     assert bounded.levels["tests"][3:].sum() < plain.levels["tests"][3:].sum()
+
+
+def least_partial_correlation(matrix, x, y, size):
+    sets = itertools.combinations(np.delete(np.arange(len(matrix)), [x, y]), size)
+    nodes = np.array([(x, y, *members) for members in sets])
+    precision = np.linalg.inv(matrix[nodes[:, :, None], nodes[:, None, :]])
+    return np.min(abs(precision[:, 0, 1]) / np.sqrt(precision[:, 0, 0] * precision[:, 1, 1]))
+
+
+@pytest.mark.parametrize("level", [3, 4, 6])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_bound_keeps_a_set_that_only_just_separates(backend, level, seed, monkeypatch):
+    """Weak, noisy copies of the ends' common causes make the bound nearly exact."""
+    rng, p, n = np.random.default_rng(seed), 20 if backend == "cpu" else 14, 1000
+    loadings = rng.uniform(0.1, 0.2 + 0.2 * seed, (p, 1)) * rng.choice([-1, 1], (p, 1))
+    loadings = np.column_stack([loadings, rng.normal(0, 0.05 * seed, p)])
+    loadings[:4, 0] = 0.5, 0.5, 0.7, 0.3
+    matrix = loadings @ loadings.T
+    np.fill_diagonal(matrix, 1)
+    monkeypatch.setattr(gaussian, "subset_counts", lambda sizes, chosen: np.full(len(sizes), np.inf))
+    graph = Neighbours.from_edges(p, np.column_stack(np.triu_indices(p, 1)))
+    searcher = open_device(backend, True, Resources.unlimited())
+    correlations = Correlations(searcher.xp.asarray(matrix), MATRIX, True)
+    for x, y in itertools.combinations(range(4), 2):
+        least = fisher.statistic(least_partial_correlation(matrix, x, y, level), n, level)
+        asked = Neighbours.from_edges(p, np.array([[x, y]]))
+        for critical in least - 1e-8, least + 1e-8:
+            tests = gaussian.GaussianBackend(correlations, n, Constraints.none(p), max(critical, 0), searcher)
+            assert tests.separable(asked, graph.candidates(), level).separated[0] == (critical > least)
 
 
 def test_the_bound_on_large_neighbourhoods(real_backend, monkeypatch):

@@ -1,26 +1,34 @@
 """The scores by which the deep search orders and prunes its branches (docs/algorithm.md)."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from pc_gpu.arrays import Array
 from pc_gpu.backends.cpu.frames import (
-    FACTOR,
+    BRANCHED,
     FIRST,
     KXY,
+    KZZ,
     LEFT,
+    RANKED,
     ROWS,
     SCORE,
+    STRIP,
+    TOP_PLACES,
+    TOP_SCORES,
     VARIANCE,
     WITH_X,
     WITH_Y,
+    WITH_Z,
     Scratch,
+    combine_rows,
 )
 from pc_gpu.backends.cpu.simd import (
     DOUBLES,
     bits,
-    count_bits,
+    lane,
     largest,
     load,
     lowest_bit,
@@ -30,7 +38,7 @@ from pc_gpu.backends.cpu.simd import (
     total,
     where,
 )
-from pc_gpu.config import SCORE_SKEW
+from pc_gpu.config import MAX_SHIFT, SCORE_SKEW
 from pc_gpu.jit import inline
 
 
@@ -42,75 +50,84 @@ def balance_ends(rows: Array, weights: Array, degree: int) -> float:
         weight = where(load(rows, VARIANCE, k) > 0.0, load(weights, 0, k), 0.0)
         a, b = load(rows, WITH_X, k), load(rows, WITH_Y, k)
         of_x, of_y = of_x + a * a * weight, of_y + b * b * weight
-    return (total(of_y) / total(of_x)) ** 0.25
+    return math.sqrt(math.sqrt(total(of_y) / total(of_x)))
 
 
 @inline
-def score_candidates(scratch: Scratch, depth: int, degree: int, balance: float, cut: float) -> int:
-    """Bound how far each candidate can move the ends' covariance towards zero, and count the scores from `cut` up.
-
-    A score is g^2 / floor, where g is the candidate's covariance with the balanced mean of the ends.
-    """
-    rows, weights, frame = scratch.rows, scratch.weights, depth * ROWS
-    of_x, of_y, heavy = balance / 2, math.copysign(0.5 / balance, scratch.numbers[depth, KXY]), 0
-    for k in range(scratch.counters[depth, FIRST], degree, DOUBLES):
-        in_pool = load(rows, frame + VARIANCE, k) >= -math.inf
-        g = where(in_pool, of_x * load(rows, frame + WITH_X, k) + of_y * load(rows, frame + WITH_Y, k), 0.0)
-        w = g * load(weights, 0, k)
-        score = where(in_pool, g * w, -1.0)
-        store(rows, frame + FACTOR, k, g)
-        store(weights, 1, k, w)
-        store(rows, frame + SCORE, k, score)
-        heavy += count_bits(bits(score >= cut))
-    return heavy
+def _with_mean(scratch: Scratch, depth: int, k: int, balance: float) -> tuple[Any, Any]:
+    """Whether the candidates from k on are in the pool, and g: their covariance with the balanced mean of the ends."""
+    rows, frame = scratch.rows, depth * ROWS
+    of_x, of_y = balance / 2, math.copysign(0.5 / balance, scratch.numbers[depth, KXY])
+    in_pool = load(rows, frame + VARIANCE, k) >= -math.inf
+    return in_pool, where(in_pool, of_x * load(rows, frame + WITH_X, k) + of_y * load(rows, frame + WITH_Y, k), 0.0)
 
 
 @inline
-def shift_scores(scratch: Scratch, depth: int, degree: int, wanted: int) -> float:
-    """Take out of fresh scores what the candidates have in common, and return it, to be counted once."""
+def find_common(scratch: Scratch, degree: int, balance: float) -> None:
+    """Give the first frame its z, the sum of what the candidates have above their floors, weighted by g / floor."""
     block, rows, weights = scratch.block, scratch.rows, scratch.weights
-    frame, first = depth * ROWS, scratch.counters[depth, FIRST]
-    # Row 2 of `weights` becomes u = (covariance of the pool - floors) w.
-    for k in range(first, degree, 4 * DOUBLES):
-        u0 = u1 = u2 = u3 = splat(0.0)
-        for j in range(first, degree):
-            w = weights[1, np.uint64(j)]
-            u0, u1 = u0 + w * load(block, j, k), u1 + w * load(block, j, k + DOUBLES)
-            u2, u3 = u2 + w * load(block, j, k + 2 * DOUBLES), u3 + w * load(block, j, k + 3 * DOUBLES)
-        store(weights, 2, k, u0)
-        store(weights, 2, k + DOUBLES, u1)
-        store(weights, 2, k + 2 * DOUBLES, u2)
-        store(weights, 2, k + 3 * DOUBLES, u3)
-    for member in range(FACTOR, frame, ROWS):
-        products = splat(0.0)
-        for k in range(first, degree, DOUBLES):
-            products += where(load(rows, frame + SCORE, k) >= 0.0, load(rows, member, k) * load(weights, 1, k), 0.0)
-        along = total(products)
-        for k in range(first, degree, DOUBLES):
-            store(weights, 2, k, load(weights, 2, k) - along * load(rows, member, k))
-    curvatures = spreads = splat(1e-300)
-    for k in range(first, degree, DOUBLES):
-        u = where(load(rows, frame + SCORE, k) >= 0.0, load(weights, 2, k) - load(rows, frame + FACTOR, k), 0.0)
-        store(weights, 2, k, u)
-        curvatures, spreads = curvatures + u * load(weights, 1, k), spreads + u * u * load(weights, 0, k)
-    curvature, share = abs(total(curvatures)), min(SCORE_SKEW * wanted / scratch.counters[depth, LEFT], 1.0)
-    shift = share * curvature / (curvature + share * total(spreads))
-    for k in range(first, degree, DOUBLES):
-        g = load(rows, frame + FACTOR, k) - shift * load(weights, 2, k)
-        store(rows, frame + SCORE, k, where(load(rows, frame + SCORE, k) >= 0.0, g * g * load(weights, 0, k), -1.0))
-    return shift * shift * curvature
+    for k in range(0, degree, DOUBLES):
+        store(weights, 1, k, _with_mean(scratch, np.int64(0), k, balance)[1] * load(weights, 0, k))
+    for k in range(0, degree, STRIP):
+        combine_rows(block, weights[1], np.int64(0), degree, k, weights, np.int64(2))
+    variances = splat(1e-300)
+    for k in range(0, degree, DOUBLES):
+        in_pool, g = _with_mean(scratch, np.int64(0), k, balance)
+        u = where(in_pool, load(weights, 2, k) - g, 0.0)
+        store(rows, WITH_Z, k, u)
+        variances += u * load(weights, 1, k)
+    scratch.numbers[0, KZZ] = total(variances)
 
 
 @inline
-def take_best(rows: Array, frame: int, first: int, degree: int) -> tuple[int, float]:
-    """The first candidate with the highest score, which is then struck out."""
-    highest = splat(-1.0)
+def score_candidates(scratch: Scratch, depth: int, degree: int, balance: float, wanted: int) -> float:
+    """Bound how far each candidate can move the ends' covariance towards zero. Returns what they share through z."""
+    rows, weights, frame, first = scratch.rows, scratch.weights, depth * ROWS, scratch.counters[depth, FIRST]
+    pulls = spreads = splat(1e-300)
     for k in range(first, degree, DOUBLES):
-        highest = maximum(load(rows, frame + SCORE, k), highest)
+        in_pool, g = _with_mean(scratch, depth, k, balance)
+        u = load(rows, frame + WITH_Z, k)
+        weighted = where(in_pool, u * load(weights, 0, k), 0.0)
+        pulls, spreads = pulls + weighted * g, spreads + weighted * u
+    variance, share = abs(scratch.numbers[depth, KZZ]), min(SCORE_SKEW * wanted / scratch.counters[depth, LEFT], 1.0)
+    shift = max(min(share * total(pulls) / (variance + share * total(spreads)), MAX_SHIFT), -MAX_SHIFT)
+    for k in range(first, degree, DOUBLES):
+        in_pool, g = _with_mean(scratch, depth, k, balance)
+        g -= shift * load(rows, frame + WITH_Z, k)
+        store(rows, frame + SCORE, k, where(in_pool, g * g * load(weights, 0, k), -1.0))
+    return shift * shift * variance
+
+
+@inline
+def _take_best(rows: Array, frame: int, first: int, degree: int) -> tuple[float, float]:
+    """The highest score, which is then struck out, and its place."""
+    highest, starts = splat(-1.0), splat(float(first))
+    for k in range(first, degree, DOUBLES):
+        scores = load(rows, frame + SCORE, k)
+        highest, starts = maximum(scores, highest), where(scores > highest, k, starts)
     score = largest(highest)
-    for k in range(first, degree, DOUBLES):
-        found = bits(load(rows, frame + SCORE, k) >= score)
-        if found:
-            rows[frame + SCORE, k + lowest_bit(found)] = -1.0
-            return k + lowest_bit(found), score
-    return first, -1.0
+    i = lowest_bit(bits(highest >= score))
+    start = np.int64(lane(starts, i))
+    rows[frame + SCORE, np.uint64(start + i)] = -1.0
+    return score, start + i
+
+
+@inline
+def next_branch(scratch: Scratch, depth: int, degree: int, wanted: int, need: float) -> int:
+    """The best candidate that is left, or -1 if the `wanted` best cannot meet the need. Ranks as few as that takes."""
+    rows, counters, frame = scratch.rows, scratch.counters[depth], depth * ROWS
+    scores, places, head, reach = rows[frame + TOP_SCORES], rows[frame + TOP_PLACES], np.uint64(counters[BRANCHED]), 0.0
+    if counters[LEFT] < wanted:
+        return -1
+    for i in range(wanted):
+        rank = head + np.uint64(i)
+        if rank == counters[RANKED]:
+            scores[rank], places[rank] = _take_best(rows, frame, counters[FIRST], degree)
+            counters[RANKED] += 1
+        if reach + (wanted - i) * scores[rank] < need:
+            return -1
+        reach += scores[rank]
+        if reach >= need:
+            break
+    counters[BRANCHED] += 1
+    return int(places[head])

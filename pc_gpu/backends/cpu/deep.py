@@ -5,24 +5,26 @@ import math
 import numpy as np
 
 from pc_gpu.arrays import Array
-from pc_gpu.backends.cpu.bound import balance_ends, score_candidates, shift_scores, take_best
+from pc_gpu.backends.cpu.bound import balance_ends, find_common, next_branch, score_candidates
 from pc_gpu.backends.cpu.entries import correlation, fill_block
 from pc_gpu.backends.cpu.floors import find_floors
 from pc_gpu.backends.cpu.frames import (
+    BRANCHED,
     FIRST,
     KXX,
     KXY,
     KYY,
+    KZZ,
     LEFT,
-    NEXT_PICK,
-    NEXT_SCORE,
     PICK,
+    RANKED,
     ROWS,
     SCORE,
     SHARED_SCORE,
     VARIANCE,
     WITH_X,
     WITH_Y,
+    WITH_Z,
     Scratch,
     condition,
     condition_pool,
@@ -42,7 +44,7 @@ from pc_gpu.backends.cpu.simd import (
 )
 from pc_gpu.backends.cpu.workers import claim, stopped
 from pc_gpu.backends.device import SetSearch
-from pc_gpu.config import BOUND_SLACK, LEAST_DEVIATION, MIN_VARIANCE, SHIFT_WORTH
+from pc_gpu.config import BOUND_SLACK, LEAST_DEVIATION, MIN_VARIANCE
 from pc_gpu.graph.neighbours import find_slot
 from pc_gpu.jit import helper, inline, kernel
 
@@ -66,10 +68,18 @@ def _prepare_node(table: Array, form: int, search: SetSearch, x: int, scratch: S
         scratch.nodes[rank], scratch.places[rank], scratch.ranks[i] = search.candidates[begin + i], i, rank
     scratch.nodes[degree] = x
     fill_block(table, form, scratch.nodes, degree + 1, scratch.block)
-    if not (search.bounded[x] and find_floors(scratch.block, degree, scratch.inverse, weights[1], weights[2])):
+    if not search.bounded[x]:
         return False
+    known, is_known = scratch.known_weights[begin : begin + degree], True
+    for weight in known:
+        is_known &= weight > 0
+    if not is_known:
+        if not find_floors(scratch.block, degree, scratch.factors, weights[1], weights[2]):
+            return False
+        for k in range(degree):
+            known[scratch.places[k]] = 1 / weights[1, k]
     for k in range(degree):
-        weights[0, k] = 1 / weights[1, k]
+        weights[0, k] = known[scratch.places[k]]
     return True
 
 
@@ -111,6 +121,8 @@ def _test_pairs(search: SetSearch, scratch: Scratch, slot: int, degree: int, nee
         heavy = 0
         for k in range(first, degree, DOUBLES):
             heavy += count_bits(bits(load(rows, frame + SCORE, k) >= need / 2))
+        if not heavy:
+            return 0
         if 2 * heavy <= left:
             cut, chooser = need / 2, frame + SCORE
     tests = 0
@@ -174,39 +186,35 @@ def _search_edge(
     for k in range(0, degree, DOUBLES):
         store(rows, WITH_X, k, load(block, degree, k))
         store(rows, WITH_Y, k, load(block, y, k))
+        store(rows, WITH_Z, k, splat(0.0))
         store(rows, VARIANCE, k, splat(1.0))
     for k in range(degree, (degree + DOUBLES - 1) & -DOUBLES):
         rows[VARIANCE, k] = math.nan
     if y < degree:
         rows[VARIANCE, y] = math.nan
-    numbers[0, KXX], numbers[0, KXY], numbers[0, KYY] = 1.0, block[y, degree], 1.0
+    numbers[0, KXX], numbers[0, KXY], numbers[0, KYY], numbers[0, KZZ] = 1.0, block[y, degree], 1.0, 0.0
     counters[0, FIRST], counters[0, LEFT] = 0, degree - (y < degree)
-    balance = balance_ends(rows, scratch.weights, degree) if bounded else 1.0
+    balance = 1.0
+    if bounded:
+        balance = balance_ends(rows, scratch.weights, degree)
+        find_common(scratch, degree, balance)
     depth, entering, tests = np.int64(0), True, 0
     while depth >= 0 and search.limits[edge] >= 0 and not stopped(queue):
         frame, wanted, first = depth * ROWS, search.level - depth, counters[depth, FIRST]
         kxx, kxy, kyy = numbers[depth, KXX], numbers[depth, KXY], numbers[depth, KYY]
-        need = abs(kxy) - search.limits[edge] * math.sqrt(kxx * kyy) - BOUND_SLACK if bounded else -1.0
+        limit = search.limits[edge]
+        need = (abs(kxy) - limit * math.sqrt(kxx * kyy) - BOUND_SLACK) * (1 + limit) if bounded else -1.0
         if entering:
-            numbers[depth, SHARED_SCORE] = 0.0
-            if need > 0 or wanted > 2:
-                heavy = score_candidates(scratch, depth, degree, balance, need / wanted)
-                if heavy == 0:
-                    depth, entering = depth - 1, False
-                    continue
-                if need > 0 and (wanted > 2 or heavy * SHIFT_WORTH > counters[depth, LEFT]):
-                    numbers[depth, SHARED_SCORE] = shift_scores(scratch, depth, degree, wanted)
+            counters[depth, BRANCHED] = counters[depth, RANKED] = 0
+            is_scored = need > 0 or wanted > 2
+            numbers[depth, SHARED_SCORE] = score_candidates(scratch, depth, degree, balance, wanted) if is_scored else 0
         need -= numbers[depth, SHARED_SCORE]
         if wanted == 2:
             tests += _test_pairs(search, scratch, slot, degree, need, bounded or search.definite)
             depth, entering = depth - 1, False
             continue
-        if entering:
-            counters[depth, NEXT_PICK], numbers[depth, NEXT_SCORE] = take_best(rows, frame, first, degree)
-        j, score = counters[depth, NEXT_PICK], numbers[depth, NEXT_SCORE]
-        counters[depth, NEXT_PICK], numbers[depth, NEXT_SCORE] = take_best(rows, frame, first, degree)
-        entering = False
-        if counters[depth, LEFT] < wanted or score + (wanted - 1) * numbers[depth, NEXT_SCORE] < need:
+        j, entering = next_branch(scratch, depth, degree, wanted, need), False
+        if j < 0:
             depth -= 1
             continue
         counters[depth, PICK] = j
@@ -219,7 +227,7 @@ def _search_edge(
             continue
         while not bits(load(rows, frame + VARIANCE, first) >= -math.inf) and first + DOUBLES < degree:
             first += DOUBLES
-        condition_pool(block, rows, depth, j, first, degree, inverse, slope_x, slope_y)
+        condition_pool(scratch, depth, j, first, degree, inverse, slope_x, slope_y)
         depth, entering = depth + 1, True
         numbers[depth, KXX], numbers[depth, KXY], numbers[depth, KYY] = kxx, kxy, kyy
         counters[depth, FIRST], counters[depth, LEFT] = first, counters[depth - 1, LEFT]

@@ -8,7 +8,7 @@ import numpy as np
 
 from pc_gpu.arrays import Array
 from pc_gpu.backends.base import Tally
-from pc_gpu.backends.cpu import blas, deep, first_order, float_block, second_order, subsets
+from pc_gpu.backends.cpu import blas, deep, first_order, float_block, second_order, subsets, tally
 from pc_gpu.backends.cpu.frames import make_scratch
 from pc_gpu.backends.cpu.gathering import Screened, screened_batches
 from pc_gpu.backends.cpu.products import TILE, gram, quantise
@@ -18,10 +18,14 @@ from pc_gpu.backends.cpu.simd import FLOATS, SHORTS
 from pc_gpu.backends.cpu.workers import INLINE_COST, Workers
 from pc_gpu.backends.device import Findings, Marginal, Resources, SetSearch
 from pc_gpu.backends.splitting import SHARES_EACH, Tasks, edge_cost, edge_costs, split_nodes
-from pc_gpu.config import NO_EVIDENCE
 from pc_gpu.correlations import Correlations
 from pc_gpu.graph.neighbours import Neighbours
 from pc_gpu.standardising import CACHED_ENTRIES
+
+# Beside one that level 2 only screens, a test costs this much more in a deeper level, or in finding sepsets.
+DEAR_TEST = 8
+# In a smaller job, ordering and cutting the nodes costs more than an uneven end.
+SPLIT_COST = 20 * INLINE_COST
 
 
 class CpuDevice:
@@ -32,13 +36,14 @@ class CpuDevice:
         self.resources, self.memory = resources, resources.memory
         self._workers = Workers(resources.progress, resources.threads, resources.turn)
         self._last: tuple[Marginal, Screen] | None = None
+        self._floors: dict[int, tuple[Array, Array]] = {}  # per level: its candidates, and their known weights
 
     def activated(self) -> AbstractContextManager[None]:
         return blas.single_threaded()
 
     def release(self) -> None:
         self._workers.close()
-        self._last = None
+        self._last, self._floors = None, {}
 
     def table_bytes(self, n_variables: int, n_regulators: int) -> float:
         """16 bits a pair and one for its edge, and the same turned round unless it is symmetric."""
@@ -92,20 +97,26 @@ class CpuDevice:
     def neighbours(self, n_nodes: int, edges: Array) -> Neighbours:
         return Neighbours.from_edges(n_nodes, edges)
 
-    def _for_pairs(self, kernel: Any, marginal: Marginal, x: Array, y: Array, limit: float, out: Array) -> Array:
-        operands = *marginal.correlations.operands, self._screen(marginal)
+    def _search_singles(self, marginal: Marginal, x: Array, y: Array, limit: float, seeks_least: bool) -> Array:
+        operands, found = (*marginal.correlations.operands, self._screen(marginal)), np.empty(len(x))
         self._workers.run(
-            lambda queue: kernel(*operands, x, y, limit, out, queue),
+            lambda queue: first_order.search_singles(*operands, x, y, limit, seeks_least, found, queue),
             len(x) // first_order.PAIRS_PER_TASK + 1,
-            len(x) * (marginal.permissions.n_regulators + 1000),
+            len(x) * (marginal.permissions.n_regulators // 8 + 2000),
         )
-        return out
+        return found
 
     def best_single(self, marginal: Marginal, x: Array, y: Array, limit: float) -> Array:
-        return self._for_pairs(first_order.best_single, marginal, x, y, limit, np.empty(len(x)))
+        return self._search_singles(marginal, x, y, limit, True)
 
     def has_single(self, marginal: Marginal, x: Array, y: Array) -> Array:
-        return self._for_pairs(first_order.has_single, marginal, x, y, marginal.tau1, np.empty(len(x), bool))
+        return self._search_singles(marginal, x, y, marginal.tau1, False) < np.inf
+
+    def _known_weights(self, search: SetSearch) -> Array:
+        """Finding a level's sepsets needs the floors that its search found, and so do the other parts of a hub."""
+        if search.level not in self._floors or self._floors[search.level][0] is not search.candidates:
+            self._floors[search.level] = search.candidates, np.zeros(len(search.candidates))
+        return self._floors[search.level][1]
 
     def _search_nodes(
         self, correlations: Correlations, search: SetSearch, nodes: Array, best_with: Array, screened: Screened | None
@@ -114,23 +125,27 @@ class CpuDevice:
         degrees = (search.candidate_indptr[1:] - search.candidate_indptr[:-1])[nodes]
         parts, part = np.zeros((2, len(nodes)), np.int64)
         sizes = int(degrees.max()), int(degrees.max(where=search.bounded[nodes], initial=0)), search.level
+        dearness = 1 if search.level == 2 and not search.collect else DEAR_TEST
         # Small calls are made in loops, and this upper bound spares them the estimate.
-        cost = len(search.indices) * edge_cost(sizes[0], search.level, correlations.entry_cost)
+        cost = dearness * len(search.indices) * edge_cost(sizes[0], search.level, correlations.entry_cost)
         tasks = Tasks(nodes, parts + 1, part)
         if cost >= INLINE_COST:
-            edges, each_edge = np.diff(search.indptr)[nodes], edge_costs(degrees, search.level, correlations.entry_cost)
-            cost = (edges * each_edge).sum()
-            if cost >= INLINE_COST:
+            edges = (search.indptr[1:] - search.indptr[:-1])[nodes]
+            each_edge = dearness * edge_costs(degrees, search.level, correlations.entry_cost)
+            cost = edges @ each_edge
+            if cost >= SPLIT_COST:
                 share = max(cost / (self._workers.count * SHARES_EACH), INLINE_COST)
                 tasks = split_nodes(nodes, edges, each_edge, share)[0]
-            blocks = 8 * self._workers.count * (sizes[0] ** 2 + sizes[1] ** 2)
+            blocks = 8 * self._workers.count * (sizes[0] ** 2 + 2 * sizes[1] ** 2)
             self.memory.require(blocks, f"a neighbourhood of {sizes[0]:,} variables", "Use fewer threads")
+        weights = self._known_weights(search) if sizes[1] else np.empty(0)
 
         def work(queue: Array) -> int:
             if screened is not None:
                 scratch = float_block.make_scratch(correlations, screened, sizes[0], best_with)
                 return second_order.search_pairs(*correlations.operands, search, *tasks, scratch, queue)
-            return deep.search_sets(*correlations.operands, search, *tasks, make_scratch(*sizes, best_with), queue)
+            frames = make_scratch(*sizes, best_with, weights)
+            return deep.search_sets(*correlations.operands, search, *tasks, frames, queue)
 
         return sum(self._workers.run(work, len(tasks.nodes), cost))
 
@@ -150,16 +165,17 @@ class CpuDevice:
         return Findings(tests, slots, members, best_with[places])
 
     def tally_subsets(self, correlations: Correlations, pools: Array, tasks: Array, sizes: Array) -> Tally:
-        shape, size, depth = (len(tasks), 2), pools.shape[1] + 3, sizes.shape[1]
-        tally = Tally(np.full(shape, NO_EVIDENCE), np.full(shape, np.nan), np.zeros(shape, np.int64))
+        shape, size, depth = (2, len(tasks), 2), pools.shape[1] + 3, sizes.shape[1]
+        statistic, r, separating = np.empty(shape), np.empty(shape), np.empty(shape, np.int64)
+        ends = tally.sort_ends(tasks)
 
         def work(queue: Array) -> None:
-            walk = subsets.make_walk(pools.shape[1], depth)
-            subsets.tally_subsets(*correlations.operands, pools, tasks, sizes, *tally, walk, queue)
+            walk = tally.make_walk(pools.shape[1], depth)
+            tally.tally_ends(*correlations.operands, pools, tasks, ends, sizes, statistic, r, separating, walk, queue)
 
-        cost = len(tasks) * size * size * (size * depth + correlations.entry_cost)
-        self._workers.run(work, len(tasks) // subsets.JOBS_PER_TASK + 1, cost)
-        return tally
+        cost = len(tasks) * (4000 + size * size * size * depth // 4)
+        self._workers.run(work, len(ends) // tally.ENDS_PER_TASK + 1, cost)
+        return Tally(np.minimum(*statistic), np.where(statistic[0] <= statistic[1], r[0], r[1]), np.add(*separating))
 
     def partial_correlations(self, correlations: Correlations, x: Array, y: Array, sets: Array) -> Array:
         out = np.empty(len(x))

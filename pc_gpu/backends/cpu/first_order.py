@@ -66,9 +66,9 @@ def _exact(table: Array, form: int, screen: Screen, x: int, y: int, k: int) -> f
 
 @helper
 def _scan(
-    table: Array, form: int, screen: Screen, x: int, y: int, c: Any, limit: float, enough: float
+    table: Array, form: int, screen: Screen, x: int, y: int, c: Any, limit: float, seeks_least: bool
 ) -> tuple[float, int]:
-    """The least |r(x, y | k)| within `limit`, or the first within `enough`, or infinity; and the number of tests."""
+    """The least or else the first |r(x, y | k)| within `limit`, or infinity; and the number of tests."""
     values, best, slack = screen.values, math.inf, covariance_slack(screen.error)
     c, half, widest = np.float32(c), math.floor(c / 2), int(min(limit * HALF_SCALE + slack, SCALE))
     for first in range(0, values.shape[1], SHORTS):
@@ -83,25 +83,33 @@ def _scan(
                 k = start + lowest_bit(possible)
                 possible &= possible - 1
                 r = _exact(table, form, screen, x, y, k)
-                if r <= enough:
-                    return r, k + 1
                 if r <= limit:
+                    if not seeks_least:
+                        return r, k + 1
                     best = limit = r
                     widest = int(min(limit * HALF_SCALE + slack, SCALE))
     return best, screen.permissions.n_regulators
 
 
 @inline
-def _is_separated(table: Array, form: int, screen: Screen, x: int, y: int, c: float, tau: float) -> tuple[bool, int]:
-    """A separator needs |ab| >= (|c| - tau) / (1 - tau), so it is nearly always a strong neighbour of one end."""
-    margin, tests = screen.error * SCALE, 0
-    product = max(abs(c) - margin - tau * SCALE, 0.0) * SCALE / max(1 - tau, 1e-300)
+def _least_product(screen: Screen, c: float, limit: float) -> float:
+    """A separator needs |ab| >= (|c| - limit) / (1 - limit)."""
+    return max(abs(c) - (screen.error + limit) * SCALE, 0.0) * SCALE / max(1 - limit, 1e-300)
+
+
+@inline
+def _search_pair(
+    table: Array, form: int, screen: Screen, x: int, y: int, c: float, limit: float, seeks_least: bool
+) -> tuple[float, int]:
+    """As `_scan`, but through the ends' strong neighbours, which nearly always hold all that could separate them."""
+    margin, product = screen.error * SCALE, _least_product(screen, c, limit)
     weak_x, weak_y = screen.weak_ceiling[x] + margin, screen.weak_ceiling[y] + margin
     # Any split of the product between the ends will do; this one lies within both lists, if one does.
     least_of_x = min(max(math.sqrt(product), weak_x), product / weak_y)
+    best, leader, tests = math.inf, np.int64(-1), 0
     for end, other, least in ((y, x, product / max(least_of_x, margin)), (x, y, least_of_x)):
         # The rows of the strong neighbours of x serve all its pairs, and so stay in the cache.
-        by_column = end == x and len(screen.transposed) > 0
+        by_column = end == x and len(screen.transposed) > 0 and not seeks_least
         matrix = screen.transposed if by_column else screen.values
         first, step = (y, matrix.shape[1]) if by_column else (other * matrix.shape[1], 1)
         for start in range(0, STRONG, FLOATS):
@@ -110,19 +118,23 @@ def _is_separated(table: Array, form: int, screen: Screen, x: int, y: int, c: fl
             if not listed:
                 break
             b, tests = gather(matrix, first, step, screen.strong, end, start), tests + count_bits(listed)
-            possible = listed & bits(_may_separate(c, a, b, tau, screen.error))
-            sure = bits(_surely_separates(c, a, b, tau * tau, screen.error))
+            possible = listed & bits(_may_separate(c, a, b, limit, screen.error))
+            sure = 0 if seeks_least else bits(_surely_separates(c, a, b, limit * limit, screen.error))
             while possible:
                 i, possible = lowest_bit(possible), possible & (possible - 1)
                 k = np.int64(screen.strong[end, start + i])
-                if k != other and (
-                    (sure >> i & 1 and _is_candidate(screen, end, k)) or _exact(table, form, screen, x, y, k) <= tau
-                ):
-                    return True, tests
-    if weak_x * weak_y < product:
-        return False, tests
-    r, scanned = _scan(table, form, screen, x, y, c, tau, tau)
-    return r <= tau, tests + scanned
+                if k in (other, leader):
+                    continue
+                r = limit if sure >> i & 1 and _is_candidate(screen, end, k) else _exact(table, form, screen, x, y, k)
+                if r <= limit:
+                    if not seeks_least:
+                        return r, tests
+                    best, limit, leader = r, r, k
+                    possible &= bits(_may_separate(c, a, b, limit, screen.error))
+    if weak_x * weak_y < (_least_product(screen, c, limit) if seeks_least else product):
+        return best, tests
+    r, scanned = _scan(table, form, screen, x, y, c, limit, seeks_least)
+    return min(r, best), tests + scanned
 
 
 @inline
@@ -170,9 +182,9 @@ def thin_rows(
             prefetch(screen.strong_values, ahead, 0)
             if stopped(queue):
                 break
-            separated, tried = _is_separated(table, form, screen, x, y, float(screen.transposed[x, y]), tau)
-            alive[x, y >> 6] |= np.int64(not separated) << (y & 63)
-            tests, survivors = tests + tried, survivors + (not separated)
+            r, tried = _search_pair(table, form, screen, x, y, float(screen.transposed[x, y]), tau, np.bool_(False))
+            alive[x, y >> 6] |= np.int64(r > tau) << (y & 63)
+            tests, survivors = tests + tried, survivors + (r > tau)
         counts[x] = survivors
 
 
@@ -191,8 +203,16 @@ def list_survivors(alive: Array, counts: Array, edges: Array) -> None:
 
 
 @kernel
-def best_single(
-    table: Array, form: int, screen: Screen, x: Array, y: Array, limit: float, best: Array, queue: Array
+def search_singles(
+    table: Array,
+    form: int,
+    screen: Screen,
+    x: Array,
+    y: Array,
+    limit: float,
+    seeks_least: bool,
+    found: Array,
+    queue: Array,
 ) -> None:
     while True:
         span = claim_span(queue, len(x), PAIRS_PER_TASK)
@@ -200,17 +220,4 @@ def best_single(
             return
         for i in span:
             c = SCALE * correlation(table, form, x[i], y[i])
-            best[i] = _scan(table, form, screen, np.int64(x[i]), np.int64(y[i]), c, limit, -1.0)[0]
-
-
-@kernel
-def has_single(
-    table: Array, form: int, screen: Screen, x: Array, y: Array, tau: float, found: Array, queue: Array
-) -> None:
-    while True:
-        span = claim_span(queue, len(x), PAIRS_PER_TASK)
-        if not len(span):
-            return
-        for i in span:
-            c = SCALE * correlation(table, form, x[i], y[i])
-            found[i] = _is_separated(table, form, screen, np.int64(x[i]), np.int64(y[i]), c, tau)[0]
+            found[i] = _search_pair(table, form, screen, np.int64(x[i]), np.int64(y[i]), c, limit, seeks_least)[0]

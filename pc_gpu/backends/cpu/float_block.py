@@ -26,6 +26,7 @@ class Scratch(NamedTuple):
     panels: Array  # some samples of a vector's worth of nodes, a sample per row; then of the next nodes
     nodes: Array
     slots: Array  # those of the node that are to be searched
+    last_hit: Array  # its slot and members: the search for the least meets the leading set again and again
     screened: Screened
     error: float  # of a scaled covariance
     best_with: Array  # as in frames.py
@@ -39,7 +40,7 @@ def make_scratch(correlations: Correlations, screened: Screened, max_degree: int
     both = aligned(np.zeros, width + SPARE_ROWS + samples, width, np.float32)
     block, panels = both[: width + SPARE_ROWS], both[width + SPARE_ROWS :].reshape(-1, FLOATS)
     nodes, slots = np.empty(width, np.int64), np.empty(correlations.n_variables, np.int64)
-    return Scratch(block, panels, nodes, slots, screened, pair_error(screened.error), best_with)
+    return Scratch(block, panels, nodes, slots, np.array([-1, -1, -1]), screened, pair_error(screened.error), best_with)
 
 
 @helper

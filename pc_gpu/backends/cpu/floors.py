@@ -3,37 +3,46 @@
 import numpy as np
 
 from pc_gpu.arrays import Array
-from pc_gpu.backends.cpu.simd import DOUBLES, load, store
+from pc_gpu.backends.cpu.frames import STRIP, combine_rows
+from pc_gpu.backends.cpu.simd import DOUBLES, load, splat, store
 from pc_gpu.config import FLOOR_PIVOT, FLOOR_SHARE, FLOOR_TRIALS
-from pc_gpu.jit import helper
+from pc_gpu.jit import helper, inline
 
 
-@helper
-def _invert(matrix: Array, size: int) -> bool:
-    """Sweep a symmetric matrix's lower triangle into minus its inverse. False if it is not safely positive definite.
+@inline
+def _invert(block: Array, size: int, factors: Array) -> bool:
+    """Eliminate [A | I] into [U | L^-1] row by row, where A is the block less the diagonal in the last row of U.
 
-    A sweep on pivot d subtracts u u' / d, where u is the pivot's row less 1 at the pivot, and then 2 from the pivot.
+    The last row of L^-1 becomes the diagonal of A's inverse. False if A is not safely positive definite.
     """
-    u = len(matrix) - 1
-    for k in range(size):
-        if not matrix[k, k] > FLOOR_PIVOT:
+    upper, lower, last = factors[0], factors[1], factors.shape[1] - 1
+    multiples, reciprocals = upper[last - 1], lower[last - 1]
+    for k in range(0, size, DOUBLES):
+        store(lower, last, k, splat(0.0))
+    for i in range(size):
+        for k in range(np.uint64(i)):
+            multiples[k] = -upper[k, np.uint64(i)] * reciprocals[k]
+        for k in range(i & -DOUBLES, size, STRIP):
+            combine_rows(upper, multiples, np.int64(0), i, k, upper, i)
+        for k in range(i & -DOUBLES, size, DOUBLES):
+            store(upper, i, k, load(upper, i, k) + load(block, i, k))
+        pivot = upper[i, i] - upper[last, i]
+        if not pivot > FLOOR_PIVOT:
             return False
-        scale = 1 / matrix[k, k]
-        for j in range(size):
-            matrix[u, j] = matrix[np.uint64(max(j, k)), np.uint64(min(j, k))] - (j == k)
-        for i in range(size):
-            factor = matrix[u, i] * scale
-            for j in range(0, i + 1, DOUBLES):
-                store(matrix, i, j, load(matrix, i, j) - factor * load(matrix, u, j))
-        matrix[k, k] -= 2
+        for k in range(0, i + 1, STRIP):
+            combine_rows(lower, multiples, k, i, k, lower, i)
+        reciprocals[i] = 1 / pivot
+        for k in range(0, i, DOUBLES):
+            store(lower, last, k, load(lower, last, k) + load(lower, i, k) * load(lower, i, k) * reciprocals[i])
+        lower[i, i], lower[last, i] = 1.0, reciprocals[i]
     for k in range(size):  # noqa: SIM110 (Numba compiles no generators here)
-        if not -matrix[k, k] < 1 / FLOOR_PIVOT:
+        if not lower[last, k] < 1 / FLOOR_PIVOT:
             return False
     return True
 
 
 @helper
-def find_floors(block: Array, degree: int, matrix: Array, floors: Array, room: Array) -> bool:
+def find_floors(block: Array, degree: int, factors: Array, floors: Array, room: Array) -> bool:
     """Fill `floors` for the first `degree` rows of `block`, whose next row is the node itself. False if none exist.
 
     Each trial adds a share of what the last inverse leaves unexplained, and halves the share when that was too much.
@@ -44,15 +53,13 @@ def find_floors(block: Array, degree: int, matrix: Array, floors: Array, room: A
     for trial in range(FLOOR_TRIALS + 1):
         # With the node in the first trial, success also proves that none of its tests is undefined.
         size = degree + (trial == 0)
-        for i in range(size):
-            for j in range(0, i + 1, DOUBLES):
-                store(matrix, i, j, load(block, i, j))
-            matrix[i, i] -= floors[i] + share * room[i]
-        if _invert(matrix, size):
+        for k in range(size):
+            factors[0, -1, k] = floors[k] + share * room[k]
+        if _invert(block, size, factors):
             found = trial > 0
             for k in range(degree):
                 floors[k] += share * room[k]
-                room[k] = -1 / matrix[k, k]
+                room[k] = 1 / factors[1, -1, k]
         elif trial == 0:
             return False
         else:

@@ -1,7 +1,8 @@
-"""One thread's working memory for the deep search, and the step from one frame to the next, which the tally shares.
+"""One thread's working memory for the deep search, and the step from one frame to the next.
 
-A frame holds the state after conditioning on the members picked so far: the 2 x 2 covariance K of the edge's ends,
-and for each candidate its covariances with them and its own variance, which is NaN once it has left the pool.
+A frame holds the state after conditioning on the members picked so far: the 2 x 2 covariance K of the edge's ends, the
+variance of the bound's common factor z, and for each candidate its covariances with those three and its own variance,
+which is NaN once it has left the pool.
 """
 
 import math
@@ -10,19 +11,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pc_gpu.arrays import Array, aligned, round_up
-from pc_gpu.backends.cpu.simd import DOUBLES, load, store
+from pc_gpu.backends.cpu.simd import DOUBLES, load, splat, store
 from pc_gpu.config import MIN_VARIANCE
 from pc_gpu.jit import inline
 
+STRIP = 4 * DOUBLES
 # A frame's rows, its numbers and its counters.
-WITH_X, WITH_Y, VARIANCE, SCORE, FACTOR, ROWS = range(6)
-KXX, KXY, KYY, NEXT_SCORE, SHARED_SCORE = range(5)
-PICK, NEXT_PICK, FIRST, LEFT = range(4)
+WITH_X, WITH_Y, WITH_Z, VARIANCE, SCORE, FACTOR, TOP_SCORES, TOP_PLACES, ROWS = range(9)
+KXX, KXY, KYY, KZZ, SHARED_SCORE = range(5)
+PICK, BRANCHED, RANKED, FIRST, LEFT = range(5)
 
 
 class Scratch(NamedTuple):
     block: Array  # correlations of the candidates, strongest first, then of the node, and a spare row
-    inverse: Array  # with a spare row
+    factors: Array  # two matrices for finding floors, with two spare rows each
     nodes: Array
     places: Array  # where each row of the block stands in the node's list
     ranks: Array  # the reverse of `places`
@@ -31,26 +33,45 @@ class Scratch(NamedTuple):
     numbers: Array
     counters: Array
     best_with: Array  # shared by all threads: the least |r| noted at each of the search's places
+    known_weights: Array  # shared too: per candidate of each node, 1 / floor once that is found, and else 0
 
 
-def make_scratch(max_degree: int, max_bounded_degree: int, level: int, best_with: Array) -> Scratch:
-    width, bounded_width = round_up(max_degree + 1, DOUBLES), round_up(max_bounded_degree + 1, DOUBLES)
-    # `shift_scores` reads four vectors at a time.
-    wide = aligned(np.zeros, width + 4, width + 3 * DOUBLES)
+def make_scratch(
+    max_degree: int, max_bounded_degree: int, level: int, best_with: Array, known_weights: Array
+) -> Scratch:
+    # A strip may start at a row's last vector. An odd number of cache lines keeps a column out of one cache set.
+    width = round_up(max_degree + 1, DOUBLES) + STRIP - DOUBLES | DOUBLES
+    height, n_rows = max_bounded_degree + 3, level * ROWS
+    wide = aligned(np.zeros, max_degree + 5 + n_rows, width)
+    factors = aligned(np.zeros, 2 * height, round_up(height, DOUBLES) + STRIP - DOUBLES | DOUBLES)
     nodes, places, ranks = np.empty((3, width), np.int64)
-    inverse, rows = aligned(np.zeros, bounded_width + 1, bounded_width), aligned(np.zeros, level * ROWS, width)
     return Scratch(
-        wide[:-3],
-        inverse,
+        wide[n_rows + 3 :],
+        factors.reshape(2, height, -1),
         nodes,
         places,
         ranks,
-        wide[-3:],
-        rows,
+        wide[:3],
+        wide[3 : n_rows + 3],
         np.empty((level, 5)),
-        np.empty((level, 4), np.int64),
+        np.empty((level, 5), np.int64),
         best_with,
+        known_weights,
     )
+
+
+@inline
+def combine_rows(matrix: Array, weights: Array, first: int, end: int, k: int, target: Array, row: int) -> None:
+    """target[row] = weights[first:end] @ matrix[first:end], in the STRIP of columns from k on."""
+    u0 = u1 = u2 = u3 = splat(0.0)
+    for j in range(first, end):
+        w = weights[np.uint64(j)]
+        u0, u1 = u0 + w * load(matrix, j, k), u1 + w * load(matrix, j, k + DOUBLES)
+        u2, u3 = u2 + w * load(matrix, j, k + 2 * DOUBLES), u3 + w * load(matrix, j, k + 3 * DOUBLES)
+    store(target, row, k, u0)
+    store(target, row, k + DOUBLES, u1)
+    store(target, row, k + 2 * DOUBLES, u2)
+    store(target, row, k + 3 * DOUBLES, u3)
 
 
 @inline
@@ -74,13 +95,17 @@ def condition(numbers: Array, depth: int, a: Any, b: Any, variance: Any) -> tupl
 
 @inline
 def condition_pool(
-    block: Array, rows: Array, depth: int, j: int, first: int, end: int, inverse: float, slope_x: float, slope_y: float
+    scratch: Scratch, depth: int, j: int, first: int, end: int, inverse: float, slope_x: float, slope_y: float
 ) -> None:
     """Fill the next frame's rows from `first` on, given candidate j as well. The last three are from `condition`."""
     root, frame, child = math.sqrt(inverse), depth * ROWS, (depth + 1) * ROWS
+    block, rows = scratch.block, scratch.rows
+    slope_z = rows[frame + WITH_Z, j] * inverse
+    scratch.numbers[depth + 1, KZZ] = scratch.numbers[depth, KZZ] - slope_z * rows[frame + WITH_Z, j]
     for k in range(first, end, DOUBLES):
         row = conditioned_row(block, rows, depth, j, k)
         store(rows, frame + FACTOR, k, row * root)
         store(rows, child + WITH_X, k, load(rows, frame + WITH_X, k) - slope_x * row)
         store(rows, child + WITH_Y, k, load(rows, frame + WITH_Y, k) - slope_y * row)
+        store(rows, child + WITH_Z, k, load(rows, frame + WITH_Z, k) - slope_z * row)
         store(rows, child + VARIANCE, k, load(rows, frame + VARIANCE, k) - row * row * inverse)

@@ -55,8 +55,10 @@ def _note_members(search: SetSearch, scratch: Scratch, slot: int, j: int, k: int
 
 @helper
 def _decide(table: Array, form: int, search: SetSearch, scratch: Scratch, slot: int, x: int, j: int, k: int) -> None:
-    edge, y = min(slot, search.mirror[slot]), search.indices[slot]
+    edge, y, last = min(slot, search.mirror[slot]), search.indices[slot], scratch.last_hit
     first, second = scratch.nodes[min(j, k)], scratch.nodes[max(j, k)]
+    if last[0] == slot and last[1] == first and last[2] == second:
+        return
     p, q = correlation(table, form, x, first), correlation(table, form, y, first)
     r = correlation(table, form, first, second)
     a, b, v = correlation(table, form, x, second) - p * r, correlation(table, form, y, second) - q * r, 1 - r * r
@@ -69,6 +71,7 @@ def _decide(table: Array, form: int, search: SetSearch, scratch: Scratch, slot: 
         search.limits[edge] = min(limit, found + search.tie) if search.collect else -1.0
         if search.collect:
             _note_members(search, scratch, slot, j, k, found)
+            last[0], last[1], last[2] = slot, first, second
 
 
 @inline

@@ -14,7 +14,7 @@ from pc_gpu.config import MAX_BOUNDED_DEGREE
 from pc_gpu.jit import kernel
 
 # These follow the enums of deep.cu.
-FRAME_ROWS = 5
+FRAME_ROWS = 6
 TASK_HEADER = 3
 BYTES_PER_SLOT = 48
 # The rows of flags. Kernels take the first by the address of all, and those before PENDING come back.

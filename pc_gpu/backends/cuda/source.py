@@ -24,7 +24,7 @@ class Shape:
     work_per_launch: int = 1 << 16  # a warp's budget, in passes of its lanes over candidates
     work_per_task: int = 64  # between a warp's looks at whether the queue has run dry
     split: int = 4  # tasks handed back per open frame
-    frame_doubles: int = 8
+    frame_doubles: int = 9
     index_mask: int = (1 << 20) - 1  # a degree fits: a million variables would need 8 TB
 
 
