@@ -95,26 +95,21 @@ struct EdgeSearch {
         return balance / 2.0 * row(depth, WITH_X)[k] + copysign(0.5 / balance, ends.xy) * row(depth, WITH_Y)[k];
     }
 
-    // Gives the first frame its z, the sum of what the candidates have above their floors, weighted by g / floor.
+    // Gives the first frame its z: what the factors make of the candidates' sum, weighted by g / floor.
     // Returns its variance.
     __device__ double find_common(const Ends& ends, float balance) {
+        const int n_factors = weights()[degree];
         double *w = row(0, FACTOR), *u = row(0, WITH_Z), variance = 0;
         EACH_CANDIDATE(k, 0) w[k] = with_mean(0, ends, balance, k) * weights()[k];
-        __syncwarp();
-        ROLLED for (int k = lane_index(); k < degree; k += 2 * WARP) {
-            const int second = min(k + WARP, degree - 1);
-            double sum = -w[k] / weights()[k], second_sum = -w[second] / weights()[second];
-#pragma unroll 4
-            for (int j = 0; j < degree; ++j) {
-                sum += w[j] * correlations_of(j)[k];
-                second_sum += w[j] * correlations_of(j)[second];
-            }
-            u[k] = sum;
-            if (k + WARP < degree) u[second] = second_sum;
+        ROLLED for (int factor = 0; factor < n_factors; ++factor) {
+            const double* loadings = correlations_of(degree + 2 + factor);
+            double along = 0;
+            EACH_CANDIDATE(k, 0) along += loadings[k] * w[k];
+            along = warp_sum(along), variance += along * along;
+            EACH_CANDIDATE(k, 0) u[k] += along * loadings[k];
         }
-        EACH_CANDIDATE(k, 0) variance += u[k] * w[k];
-        work += degree * (degree / WARP + 1) / 4;
-        return warp_sum(variance);
+        work += n_factors * (degree / WARP + 1);
+        return variance;
     }
 
     // Bounds how far each candidate can move the ends' covariance towards zero. Returns what they share through z.
@@ -126,7 +121,8 @@ struct EdgeSearch {
             const double g = row(depth, SCORE)[k] = with_mean(depth, frame.ends, balance, k);
             if (variances[k] == variances[k]) pull += u[k] * weights()[k] * g, spread += u[k] * weights()[k] * u[k];
         }
-        const float share = fminf((float)SCORE_SKEW * (level - depth) / frame.left, 1), most = MAX_SHIFT;
+        const float picked = (float)(level - depth) / frame.left, most = MAX_SHIFT;
+        const float share = fminf(picked + (float)SCORE_SKEW * sqrtf(picked), 1);
         const float wanted = share * warp_sum(pull) / ((float)fabs(frame.zz) + share * warp_sum(spread));
         const double shift = fmaxf(fminf(wanted, most), -most);
         EACH_CANDIDATE(k, frame.first) {

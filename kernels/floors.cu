@@ -1,94 +1,132 @@
-// Variance floors: a diagonal D with R - D positive definite, for the correlations R of a node's neighbours.
+// Variance floors: loadings L and a diagonal D such that R - L'L - D is positive semidefinite on every set of a level,
+// for the correlations R of a node's neighbours (docs/algorithm.md). A thread block works on one node, with its threads
+// across the columns. Each warp takes sums and maxima for itself, which spares a barrier.
 
-// Sweeps a symmetric matrix, of which only the lower triangle is kept, into minus its inverse. For the whole block.
-// False if it is not safely positive definite. A sweep on pivot d subtracts u u' / d, where u is the pivot's row less 1
-// at the pivot, and then 2 from the pivot. Several are applied in one pass, since the passes are what takes the time.
-__device__ inline bool invert(double* square, int size) {
-    __shared__ double u[PIVOTS_PER_PASS][MAX_BOUNDED_DEGREE + 1];
-    constexpr int WARPS = BLOCK / WARP, UNROLL = 4;
-    for (int first = 0; first < size; first += PIVOTS_PER_PASS) {
+#define EACH_COLUMN(k) ROLLED for (int k = threadIdx.x; k < size; k += BLOCK)
+#define EACH_IN_WARP(k) ROLLED for (int k = lane_index(); k < size; k += WARP)
+
+// What the factors so far leave of a block.
+struct Rest {
+    // The rows after the matrix, whose diagonal is zero. Two directions take turns, and TOPS has a row per member.
+    enum { VARIANCE, INVERSE, ENERGY, DIRECTION, SQUARE = DIRECTION + 2, PRODUCT, TOPS };
+
+    double* entries;
+    int size;
+
+    __device__ double* of(int j) const { return entries + (int64)j * size; }
+    __device__ double* row(int kind) const { return of(size + kind); }
+
+    // Subtracts a factor, whose variances have been taken off already, and sums each row's squares.
+    __device__ void remove(const double* source, int stride, const double* loadings) const {
+        constexpr int UNROLL = 8;
         __syncthreads();
-        for (int j = threadIdx.x; j < size; j += BLOCK) {
-#pragma unroll
-            for (int b = 0, k = first; b < PIVOTS_PER_PASS; ++b, ++k) u[b][j] = k < size ? square[max(j, k) * size + min(j, k)] : 0;
-        }
-        double scales[PIVOTS_PER_PASS] = {};
-#pragma unroll
-        for (int b = 0, k = first; b < PIVOTS_PER_PASS; ++b, ++k) {
-            __syncthreads();
-            if (k >= size) continue;
-            if (!(u[b][k] > FLOOR_PIVOT)) return false;
-            scales[b] = 1 / u[b][k];
-            for (int j = threadIdx.x; j < size; j += BLOCK) {
-                const double scaled = (u[b][j] - (j == k)) * scales[b];
-#pragma unroll
-                for (int c = b + 1; c < PIVOTS_PER_PASS; ++c)
-                    if (first + c < size) u[c][j] -= u[b][first + c] * scaled;
-            }
-        }
-        __syncthreads();
-        if (threadIdx.x < PIVOTS_PER_PASS && first + threadIdx.x < size) u[threadIdx.x][first + threadIdx.x] -= 1;
-        __syncthreads();
-        for (int j = lane_index(); j < size; j += WARP) {
-            double scaled[PIVOTS_PER_PASS];
-#pragma unroll
-            for (int b = 0; b < PIVOTS_PER_PASS; ++b) scaled[b] = u[b][j] * scales[b];
+        EACH_COLUMN(k) {
+            const double own = loadings[k];
+            double energy = 0;
             // All loads come before the stores, or each would wait for the last.
-            for (int top = j - lane_index() + threadIdx.x / WARP; top < size; top += UNROLL * WARPS) {
-                double entries[UNROLL];
+            ROLLED for (int top = 0; top < size; top += UNROLL) {
+                double left[UNROLL];
 #pragma unroll
-                for (int r = 0, i = top; r < UNROLL; ++r, i += WARPS) entries[r] = j <= i && i < size ? square[i * size + j] : 0;
-#pragma unroll
-                for (int r = 0, i = top; r < UNROLL; ++r, i += WARPS) {
-                    if (i < j || i >= size) continue;
-#pragma unroll
-                    for (int b = 0; b < PIVOTS_PER_PASS; ++b) entries[r] -= u[b][i] * scaled[b];
-                    square[i * size + j] = entries[r] - 2 * (i == j && i >= first && i < first + PIVOTS_PER_PASS);
+                for (int r = 0, j = top; r < UNROLL; ++r, ++j) {
+                    if (j >= size) continue;
+                    left[r] = j == k ? 0 : source[(int64)j * stride + k] - loadings[j] * own;
+                    energy += left[r] * left[r] * row(INVERSE)[j];
                 }
+#pragma unroll
+                for (int r = 0, j = top; r < UNROLL; ++r, ++j)
+                    if (j < size) of(j)[k] = left[r];
             }
+            row(ENERGY)[k] = energy * row(INVERSE)[k];
+        }
+        __syncthreads();
+    }
+
+    // Power steps from the row with the most left in it, so that a small module gets a factor as a broad one does.
+    // Each keeps half the last direction, or negative eigenvalues, which reach down to -1, could win.
+    __device__ void find_factor(double* loadings) const {
+        int64 key = 0;
+        EACH_IN_WARP(k) key = max(key, (__double_as_longlong(row(ENERGY)[k]) & ~(int64)INDEX_MASK) | k);
+        const int start = warp_max(key) & INDEX_MASK;
+        EACH_COLUMN(k) row(DIRECTION + 1)[k] = of(start)[k] * row(INVERSE)[k] + 0.5 * (k == start);
+        ROLLED for (int step = 1; step <= POWER_STEPS; ++step) {
+            const double* direction = row(DIRECTION + step % 2);
+            __syncthreads();
+            EACH_COLUMN(k) {
+                double image = 0;
+#pragma unroll 8
+                for (int j = 0; j < size; ++j) image += direction[j] * of(j)[k];
+                row(DIRECTION + 1 - step % 2)[k] = image * row(INVERSE)[k] + direction[k] / 2;
+                row(SQUARE)[k] = direction[k] * direction[k] * row(VARIANCE)[k], row(PRODUCT)[k] = direction[k] * image;
+            }
+        }
+        __syncthreads();
+        double product = 0, length = 0, heaviest = 0;
+        EACH_IN_WARP(k) product += row(PRODUCT)[k], length += row(SQUARE)[k], heaviest = fmax(heaviest, row(SQUARE)[k]);
+        product = warp_sum(product), length = warp_sum(length), heaviest = warp_max(heaviest);
+        const double scale = sqrt(fmin(fmax(product, 0.0) / (length * length), FACTOR_SHARE / heaviest));
+        EACH_COLUMN(k) {
+            loadings[k] = scale * row(DIRECTION + POWER_STEPS % 2)[k] * row(VARIANCE)[k];
+            row(VARIANCE)[k] -= loadings[k] * loadings[k];
+            row(INVERSE)[k] = 1 / row(VARIANCE)[k];
         }
     }
-    __syncthreads();
-    bool safe = true;
-    for (int k = threadIdx.x; k < size; k += BLOCK) safe &= -square[k * size + k] < 1 / FLOOR_PIVOT;
-    return __syncthreads_and(safe);
-}
 
-// A thread block per node: its candidates' weights become 1 / floor, and stay 0 where it has no floors.
-// Each trial adds a share of what the last inverse leaves unexplained, and halves the share when that was too much.
+    // Merges these rows' scaled sizes into the `count` largest of column k, and returns the sum of the first `summed`.
+    __device__ double sum_largest(int k, int first, int end, int count, int summed) const {
+        ROLLED for (int j = first; j < end; ++j) {
+            double size = fabs(of(j)[k]) * row(SQUARE)[j];
+            if (size <= row(TOPS + count - 1)[k]) continue;
+            ROLLED for (int rank = 0; rank < count; ++rank) {
+                const double held = row(TOPS + rank)[k];
+                row(TOPS + rank)[k] = fmax(size, held), size = fmin(size, held);
+            }
+        }
+        double sum = 0;
+        ROLLED for (int rank = 0; rank < summed; ++rank) sum += row(TOPS + rank)[k];
+        return sum;
+    }
+
+    // Puts the floors into the row PRODUCT. They are safe, and good, if they would be so for sets with one more member,
+    // which may be the node.
+    __device__ void set_floors(int level, bool& safe, bool& good) const {
+        EACH_COLUMN(k) row(SQUARE)[k] = sqrt(row(INVERSE)[k]);
+        __syncthreads();
+        safe = good = true;
+        EACH_COLUMN(k) {
+            ROLLED for (int rank = 0; rank < level; ++rank) row(TOPS + rank)[k] = 0;
+            const double variance = row(VARIANCE)[k], deviation = sqrt(variance);
+            row(PRODUCT)[k] = variance - deviation * sum_largest(k, 0, size - 1, level, level - 1);
+            const double lower = variance - deviation * sum_largest(k, size - 1, size, level, level);
+            safe &= lower > LEAST_FLOOR, good &= lower > GOOD_FLOOR * variance;
+        }
+        safe = __syncthreads_and(safe), good = __syncthreads_and(good);
+    }
+};
+
+// A node's weights become 1 / floor, then the number of its factors, and their loadings follow in the rows below.
+// The weights stay 0 where it has no floors. Floors also prove that none of its tests is undefined.
 extern "C" __global__ void __launch_bounds__(BLOCK, 2) find_floors(
     double* entries, const int64* starts, int64 first_node, const int64* indptr, const int* candidates,
-    const int64* __restrict__ nodes, int64 n_nodes, int64 width, double* scratch) {
-    __shared__ double floors[MAX_BOUNDED_DEGREE + 1], room[MAX_BOUNDED_DEGREE + 1];
+    const int64* __restrict__ nodes, int64 n_nodes, int64 level, int64 doubles_each, double* scratch) {
     const Blocks<double> blocks = {entries, starts, first_node, indptr, candidates};
     for (int64 task = blockIdx.x; task < n_nodes; task += gridDim.x) {
         const int64 x = nodes[task];
-        const int degree = blocks.degree(x), stride = block_stride(degree);
-        double* block = blocks.of(x);
-        double* square = scratch + blockIdx.x * width * width;
-        for (int k = threadIdx.x; k <= degree; k += BLOCK) floors[k] = room[k] = 0;
-        double share = FLOOR_SHARE;
-        bool found = false;
-        for (int trial = 0; trial <= FLOOR_TRIALS; ++trial) {
-            // With the node in the first trial, success also proves that none of its tests is undefined.
-            const int size = degree + (trial == 0);
-            __syncthreads();
-            for (int i = threadIdx.x / WARP; i < size; i += BLOCK / WARP)
-                for (int j = lane_index(); j <= i; j += WARP)
-                    square[i * size + j] = i == j ? 1 - floors[i] - share * room[i] : block[i * stride + j];
-            if (invert(square, size)) {
-                found = trial > 0;
-                for (int k = threadIdx.x; k < degree; k += BLOCK) {
-                    floors[k] += share * room[k];
-                    room[k] = -1 / square[k * size + k];
-                }
-            } else if (trial == 0) {
-                break;
-            } else {
-                share /= 2;
+        const int degree = blocks.degree(x), size = degree + 1, stride = block_stride(degree);
+        double *weights = blocks.of(x) + (int64)size * stride, *loadings = weights + stride;
+        const Rest rest = {scratch + blockIdx.x * doubles_each, size};
+        __syncthreads();
+        EACH_COLUMN(k) rest.row(Rest::VARIANCE)[k] = rest.row(Rest::INVERSE)[k] = 1, loadings[k] = 0;
+        rest.remove(blocks.of(x), stride, loadings);
+        int n_factors = 0;
+        bool safe = false, good = false;
+        ROLLED for (int round = 0; round < FACTOR_ROUNDS && !good; ++round) {
+            ROLLED for (int left = FACTORS_PER_MEMBER * level; left > 0; --left) {
+                rest.find_factor(loadings);
+                rest.remove(rest.entries, size, loadings);
+                loadings += stride, ++n_factors;
             }
+            rest.set_floors(level, safe, good);
         }
-        if (found)
-            for (int k = threadIdx.x; k < degree; k += BLOCK) block[(degree + 1) * stride + k] = 1 / floors[k];
+        if (safe) EACH_COLUMN(k) weights[k] = k < degree ? 1 / rest.row(Rest::PRODUCT)[k] : n_factors;
     }
 }

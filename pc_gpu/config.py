@@ -31,14 +31,13 @@ NEARLY_ONE, BELOW_ONE = 1 - MIN_VARIANCE, 1 - 2.0**-53
 
 # At level 2, so many of the candidates that alone come closest to separating an edge are tried first.
 FAVOURITES = 3
-# Floors cost about degree^3 per node, and pay up to this degree.
-MAX_BOUNDED_DEGREE = 512
-# Variance floors (docs/algorithm.md): the trials spent raising them, the first step, and the least safe pivot.
-FLOOR_TRIALS = 4
-FLOOR_SHARE = 0.4
-FLOOR_PIVOT = 1e-4
-# How much more than an average candidate the bound expects the best ones to score. Any value gives a valid bound.
-SCORE_SKEW = 1.6
+# Variance floors (docs/algorithm.md). A round finds so many factors per member of a set, each in a few power steps, and
+# each takes at most this share of a candidate's variance.
+FACTORS_PER_MEMBER, POWER_STEPS, FACTOR_SHARE = 4, 3, 0.5
+# Rounds end once every floor is this share of what the factors leave. Below the least, rounding could matter.
+FACTOR_ROUNDS, GOOD_FLOOR, LEAST_FLOOR = 4, 0.2, 1e-4
+# A share f of the candidates, the best, is expected to hold f + SCORE_SKEW sqrt(f) of the scores. Any value is valid.
+SCORE_SKEW = 0.18
 # The bound takes no more than this multiple of the common factor out of the scores, so that its rounding stays small.
 MAX_SHIFT = 2.0
 

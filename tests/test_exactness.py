@@ -32,7 +32,7 @@ def assert_same(one, other):
 def test_the_bound_skips_tests_and_changes_nothing(backend, seed, monkeypatch):
     data = factor_data(17, 4000, seed, factors=2)
     bounded = pc_gpu.pc(data, backend=backend)
-    monkeypatch.setattr(gaussian, "MAX_BOUNDED_DEGREE", 0)
+    monkeypatch.setattr(gaussian, "MIN_BOUNDED_PREFIXES", np.inf)
     plain = pc_gpu.pc(data, backend="cpu")
     assert_same(bounded, plain)
     assert bounded.levels["tests"][3:].sum() < plain.levels["tests"][3:].sum()
@@ -47,7 +47,7 @@ def least_partial_correlation(matrix, x, y, size):
 
 @pytest.mark.parametrize("level", [3, 4, 6])
 @pytest.mark.parametrize("seed", range(4))
-def test_the_bound_keeps_a_set_that_only_just_separates(backend, level, seed, monkeypatch):
+def test_the_bound_keeps_a_set_that_only_just_separates(backend, level, seed):
     """Weak, noisy copies of the ends' common causes make the bound nearly exact."""
     rng, p, n = np.random.default_rng(seed), 20 if backend == "cpu" else 14, 1000
     loadings = rng.uniform(0.1, 0.2 + 0.2 * seed, (p, 1)) * rng.choice([-1, 1], (p, 1))
@@ -55,7 +55,6 @@ def test_the_bound_keeps_a_set_that_only_just_separates(backend, level, seed, mo
     loadings[:4, 0] = 0.5, 0.5, 0.7, 0.3
     matrix = loadings @ loadings.T
     np.fill_diagonal(matrix, 1)
-    monkeypatch.setattr(gaussian, "subset_counts", lambda sizes, chosen: np.full(len(sizes), np.inf))
     graph = Neighbours.from_edges(p, np.column_stack(np.triu_indices(p, 1)))
     searcher = open_device(backend, True, Resources.unlimited())
     correlations = Correlations(searcher.xp.asarray(matrix), MATRIX, True)
@@ -69,7 +68,7 @@ def test_the_bound_keeps_a_set_that_only_just_separates(backend, level, seed, mo
 
 def test_the_bound_on_large_neighbourhoods(real_backend, monkeypatch):
     bounded = pc_gpu.pc(PROBLEMS["deep"], 0.01, backend=real_backend)
-    monkeypatch.setattr(gaussian, "MAX_BOUNDED_DEGREE", 0)
+    monkeypatch.setattr(gaussian, "MIN_BOUNDED_PREFIXES", np.inf)
     assert_same(bounded, pc_gpu.pc(PROBLEMS["deep"], 0.01, backend="cpu"))
 
 

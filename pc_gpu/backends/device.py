@@ -8,6 +8,7 @@ import numpy as np
 
 from pc_gpu.arrays import Array, DeviceArray, expand_runs, offsets_of
 from pc_gpu.backends.base import Tally
+from pc_gpu.config import FACTOR_ROUNDS, FACTORS_PER_MEMBER
 from pc_gpu.constraints import Permissions
 from pc_gpu.correlations import Correlations
 from pc_gpu.graph.neighbours import Neighbours
@@ -62,6 +63,11 @@ class Findings(NamedTuple):
     def joined(cls, parts: list["Findings"]) -> "Findings":
         tests, *columns = zip(cls(0), *parts, strict=True)
         return cls(sum(tests), *map(np.concatenate, columns))
+
+
+def most_factors(level: int) -> int:
+    """That finding a node's floors can take."""
+    return FACTOR_ROUNDS * FACTORS_PER_MEMBER * level
 
 
 class SetSearch(NamedTuple):

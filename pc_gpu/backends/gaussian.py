@@ -14,7 +14,7 @@ from pc_gpu.backends.cpu.device import CpuDevice
 from pc_gpu.backends.device import ALL_TIE, Findings, Marginal, Resources, Searcher, SetSearch
 from pc_gpu.backends.slots import fresh_work, nodes_with_sets, read_verdicts
 from pc_gpu.backends.splitting import subset_count, subset_counts
-from pc_gpu.config import BOUND_SLACK, CORRELATION_TIE, EVIDENCE_SET_SIZE, MAX_BOUNDED_DEGREE, MAX_TRIPLES, NO_EVIDENCE
+from pc_gpu.config import BOUND_SLACK, CORRELATION_TIE, EVIDENCE_SET_SIZE, MAX_TRIPLES, NO_EVIDENCE
 from pc_gpu.constraints import Constraints
 from pc_gpu.correlations import Correlations
 from pc_gpu.graph.neighbours import Candidates, Neighbours
@@ -110,10 +110,7 @@ class GaussianBackend(Backend):
             return Findings(0)
         bounded = np.zeros(len(degrees), bool)
         if level > 2 and subset_count(int(degrees.max()) - 1, level - 1) >= MIN_BOUNDED_PREFIXES:
-            sizes = np.arange(degrees.max() + 1)
-            pays = subset_counts(np.maximum(sizes - 1, 0), level - 1) >= np.maximum(sizes**2 / 4, MIN_BOUNDED_PREFIXES)
-            pays[min(MAX_BOUNDED_DEGREE, self._n_samples - 2) + 1 :] = False
-            bounded = pays[degrees] & has_sets
+            bounded = (subset_counts(np.maximum(degrees - 1, 0), level - 1) >= MIN_BOUNDED_PREFIXES) & has_sets
         search = SetSearch(
             *graph.lists,
             candidates.indptr,

@@ -23,7 +23,6 @@ TINY = Shape(
     strong=8,
     swept=2,
     block_row_multiple=2,
-    pivots_per_pass=3,
     search_blocks=1,
     work_per_launch=300,
     work_per_task=10,

@@ -63,20 +63,20 @@ def _with_mean(scratch: Scratch, depth: int, k: int, balance: float) -> tuple[An
 
 
 @inline
-def find_common(scratch: Scratch, degree: int, balance: float) -> None:
-    """Give the first frame its z, the sum of what the candidates have above their floors, weighted by g / floor."""
-    block, rows, weights = scratch.block, scratch.rows, scratch.weights
+def find_common(scratch: Scratch, degree: int, n_factors: int, balance: float) -> None:
+    """Give the first frame its z: what the factors make of the candidates' sum, weighted by g / floor."""
+    loadings, weights, variance = scratch.loadings, scratch.weights, 0.0
     for k in range(0, degree, DOUBLES):
         store(weights, 1, k, _with_mean(scratch, np.int64(0), k, balance)[1] * load(weights, 0, k))
+    for factor in range(n_factors):
+        products = splat(0.0)
+        for k in range(0, degree, DOUBLES):
+            products += load(loadings, factor, k) * load(weights, 1, k)
+        weights[2, factor] = along = total(products)
+        variance += along * along
     for k in range(0, degree, STRIP):
-        combine_rows(block, weights[1], np.int64(0), degree, k, weights, np.int64(2))
-    variances = splat(1e-300)
-    for k in range(0, degree, DOUBLES):
-        in_pool, g = _with_mean(scratch, np.int64(0), k, balance)
-        u = where(in_pool, load(weights, 2, k) - g, 0.0)
-        store(rows, WITH_Z, k, u)
-        variances += u * load(weights, 1, k)
-    scratch.numbers[0, KZZ] = total(variances)
+        combine_rows(loadings, weights[2], n_factors, k, scratch.rows, np.int64(WITH_Z))
+    scratch.numbers[0, KZZ] = variance
 
 
 @inline
@@ -89,7 +89,8 @@ def score_candidates(scratch: Scratch, depth: int, degree: int, balance: float, 
         u = load(rows, frame + WITH_Z, k)
         weighted = where(in_pool, u * load(weights, 0, k), 0.0)
         pulls, spreads = pulls + weighted * g, spreads + weighted * u
-    variance, share = abs(scratch.numbers[depth, KZZ]), min(SCORE_SKEW * wanted / scratch.counters[depth, LEFT], 1.0)
+    variance, picked = abs(scratch.numbers[depth, KZZ]), wanted / scratch.counters[depth, LEFT]
+    share = min(picked + SCORE_SKEW * math.sqrt(picked), 1.0)
     shift = max(min(share * total(pulls) / (variance + share * total(spreads)), MAX_SHIFT), -MAX_SHIFT)
     for k in range(first, degree, DOUBLES):
         in_pool, g = _with_mean(scratch, depth, k, balance)

@@ -50,8 +50,8 @@ from pc_gpu.jit import helper, inline, kernel
 
 
 @helper
-def _prepare_node(table: Array, form: int, search: SetSearch, x: int, scratch: Scratch) -> bool:
-    """Gather the block of x, and say whether its search can use the bound."""
+def _prepare_node(table: Array, form: int, search: SetSearch, x: int, scratch: Scratch) -> int:
+    """Gather the block of x. Returns the number of its factors, which is 0 unless its search can use the bound."""
     begin = search.candidate_indptr[x]
     degree, weights = search.candidate_indptr[x + 1] - begin, scratch.weights
     for k in range(0, degree, DOUBLES):
@@ -68,19 +68,7 @@ def _prepare_node(table: Array, form: int, search: SetSearch, x: int, scratch: S
         scratch.nodes[rank], scratch.places[rank], scratch.ranks[i] = search.candidates[begin + i], i, rank
     scratch.nodes[degree] = x
     fill_block(table, form, scratch.nodes, degree + 1, scratch.block)
-    if not search.bounded[x]:
-        return False
-    known, is_known = scratch.known_weights[begin : begin + degree], True
-    for weight in known:
-        is_known &= weight > 0
-    if not is_known:
-        if not find_floors(scratch.block, degree, scratch.factors, weights[1], weights[2]):
-            return False
-        for k in range(degree):
-            known[scratch.places[k]] = 1 / weights[1, k]
-    for k in range(degree):
-        weights[0, k] = known[scratch.places[k]]
-    return True
+    return find_floors(scratch, degree, search.level) if search.bounded[x] else 0
 
 
 @inline
@@ -179,10 +167,10 @@ def _test_pairs(search: SetSearch, scratch: Scratch, slot: int, degree: int, nee
 
 @inline
 def _search_edge(
-    search: SetSearch, scratch: Scratch, slot: int, y: int, degree: int, bounded: bool, queue: Array
+    search: SetSearch, scratch: Scratch, slot: int, y: int, degree: int, n_factors: int, queue: Array
 ) -> int:
     block, rows, numbers, counters = scratch.block, scratch.rows, scratch.numbers, scratch.counters
-    edge = min(slot, search.mirror[slot])
+    edge, bounded = min(slot, search.mirror[slot]), n_factors > 0
     for k in range(0, degree, DOUBLES):
         store(rows, WITH_X, k, load(block, degree, k))
         store(rows, WITH_Y, k, load(block, y, k))
@@ -197,7 +185,7 @@ def _search_edge(
     balance = 1.0
     if bounded:
         balance = balance_ends(rows, scratch.weights, degree)
-        find_common(scratch, degree, balance)
+        find_common(scratch, degree, n_factors, balance)
     depth, entering, tests = np.int64(0), True, 0
     while depth >= 0 and search.limits[edge] >= 0 and not stopped(queue):
         frame, wanted, first = depth * ROWS, search.level - depth, counters[depth, FIRST]
@@ -254,12 +242,12 @@ def search_sets(
         x = nodes[task]
         begin, end = search.indptr[x], search.indptr[x + 1]
         degree = search.candidate_indptr[x + 1] - search.candidate_indptr[x]
-        prepared = bounded = False
+        n_factors = np.int64(-1)
         for slot in range(begin + part[task], end, parts[task]):
             if search.pending[slot] and search.limits[min(slot, search.mirror[slot])] >= 0 and not stopped(queue):
-                if not prepared:
-                    prepared, bounded = True, _prepare_node(table, form, search, x, scratch)
+                if n_factors < 0:
+                    n_factors = _prepare_node(table, form, search, x, scratch)
                 row = _row_of(table, form, search, scratch, x, np.int64(search.indices[slot]), degree)
-                tests += _search_edge(search, scratch, slot, row, degree, bounded, queue)
+                tests += _search_edge(search, scratch, slot, row, degree, n_factors, queue)
                 search.pending[slot] = stopped(queue) != 0
     return tests

@@ -36,14 +36,13 @@ class CpuDevice:
         self.resources, self.memory = resources, resources.memory
         self._workers = Workers(resources.progress, resources.threads, resources.turn)
         self._last: tuple[Marginal, Screen] | None = None
-        self._floors: dict[int, tuple[Array, Array]] = {}  # per level: its candidates, and their known weights
 
     def activated(self) -> AbstractContextManager[None]:
         return blas.single_threaded()
 
     def release(self) -> None:
         self._workers.close()
-        self._last, self._floors = None, {}
+        self._last = None
 
     def table_bytes(self, n_variables: int, n_regulators: int) -> float:
         """16 bits a pair and one for its edge, and the same turned round unless it is symmetric."""
@@ -112,12 +111,6 @@ class CpuDevice:
     def has_single(self, marginal: Marginal, x: Array, y: Array) -> Array:
         return self._search_singles(marginal, x, y, marginal.tau1, False) < np.inf
 
-    def _known_weights(self, search: SetSearch) -> Array:
-        """Finding a level's sepsets needs the floors that its search found, and so do the other parts of a hub."""
-        if search.level not in self._floors or self._floors[search.level][0] is not search.candidates:
-            self._floors[search.level] = search.candidates, np.zeros(len(search.candidates))
-        return self._floors[search.level][1]
-
     def _search_nodes(
         self, correlations: Correlations, search: SetSearch, nodes: Array, best_with: Array, screened: Screened | None
     ) -> int:
@@ -136,16 +129,14 @@ class CpuDevice:
             if cost >= SPLIT_COST:
                 share = max(cost / (self._workers.count * SHARES_EACH), INLINE_COST)
                 tasks = split_nodes(nodes, edges, each_edge, share)[0]
-            blocks = 8 * self._workers.count * (sizes[0] ** 2 + 2 * sizes[1] ** 2)
+            blocks = 8 * self._workers.count * sizes[0] * (sizes[0] + sizes[1])
             self.memory.require(blocks, f"a neighbourhood of {sizes[0]:,} variables", "Use fewer threads")
-        weights = self._known_weights(search) if sizes[1] else np.empty(0)
 
         def work(queue: Array) -> int:
             if screened is not None:
                 scratch = float_block.make_scratch(correlations, screened, sizes[0], best_with)
                 return second_order.search_pairs(*correlations.operands, search, *tasks, scratch, queue)
-            frames = make_scratch(*sizes, best_with, weights)
-            return deep.search_sets(*correlations.operands, search, *tasks, frames, queue)
+            return deep.search_sets(*correlations.operands, search, *tasks, make_scratch(*sizes, best_with), queue)
 
         return sum(self._workers.run(work, len(tasks.nodes), cost))
 

@@ -6,12 +6,14 @@ which is NaN once it has left the pool.
 """
 
 import math
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pc_gpu.arrays import Array, aligned, round_up
 from pc_gpu.backends.cpu.simd import DOUBLES, load, splat, store
+from pc_gpu.backends.device import most_factors
 from pc_gpu.config import MIN_VARIANCE
 from pc_gpu.jit import inline
 
@@ -24,47 +26,37 @@ PICK, BRANCHED, RANKED, FIRST, LEFT = range(5)
 
 class Scratch(NamedTuple):
     block: Array  # correlations of the candidates, strongest first, then of the node, and a spare row
-    factors: Array  # two matrices for finding floors, with two spare rows each
     nodes: Array
     places: Array  # where each row of the block stands in the node's list
     ranks: Array  # the reverse of `places`
     weights: Array  # row 0: 1 / floor, or 0 without floors; rows 1 and 2: work space
+    loadings: Array  # a row per factor
+    rest: Array  # for finding floors: what the factors leave of the block, with a diagonal of zeros
+    work: Array  # for finding floors
+    tops: Array  # for finding floors: a vector per member
     rows: Array
     numbers: Array
     counters: Array
     best_with: Array  # shared by all threads: the least |r| noted at each of the search's places
-    known_weights: Array  # shared too: per candidate of each node, 1 / floor once that is found, and else 0
 
 
-def make_scratch(
-    max_degree: int, max_bounded_degree: int, level: int, best_with: Array, known_weights: Array
-) -> Scratch:
+def make_scratch(max_degree: int, max_bounded_degree: int, level: int, best_with: Array) -> Scratch:
+    n_factors = most_factors(level) if max_bounded_degree else 0
     # A strip may start at a row's last vector. An odd number of cache lines keeps a column out of one cache set.
-    width = round_up(max_degree + 1, DOUBLES) + STRIP - DOUBLES | DOUBLES
-    height, n_rows = max_bounded_degree + 3, level * ROWS
-    wide = aligned(np.zeros, max_degree + 5 + n_rows, width)
-    factors = aligned(np.zeros, 2 * height, round_up(height, DOUBLES) + STRIP - DOUBLES | DOUBLES)
-    nodes, places, ranks = np.empty((3, width), np.int64)
-    return Scratch(
-        wide[n_rows + 3 :],
-        factors.reshape(2, height, -1),
-        nodes,
-        places,
-        ranks,
-        wide[:3],
-        wide[3 : n_rows + 3],
-        np.empty((level, 5)),
-        np.empty((level, 5), np.int64),
-        best_with,
-        known_weights,
-    )
+    width = round_up(max(max_degree + 1, n_factors), DOUBLES) + STRIP - DOUBLES | DOUBLES
+    ends = list(accumulate((max_degree + 2, 3, n_factors, max_bounded_degree + 1, 7, level * ROWS), initial=0))
+    wide = aligned(np.zeros, ends[-1], width)
+    block, weights, loadings, rest, work, rows = (wide[start:end] for start, end in pairwise(ends))
+    (nodes, places, ranks), tops = np.empty((3, width), np.int64), np.empty((level, DOUBLES))
+    numbers, counters = np.empty((level, 5)), np.empty((level, 5), np.int64)
+    return Scratch(block, nodes, places, ranks, weights, loadings, rest, work, tops, rows, numbers, counters, best_with)
 
 
 @inline
-def combine_rows(matrix: Array, weights: Array, first: int, end: int, k: int, target: Array, row: int) -> None:
-    """target[row] = weights[first:end] @ matrix[first:end], in the STRIP of columns from k on."""
+def combine_rows(matrix: Array, weights: Array, count: int, k: int, target: Array, row: int) -> None:
+    """target[row] = weights[:count] @ matrix[:count], in the STRIP of columns from k on."""
     u0 = u1 = u2 = u3 = splat(0.0)
-    for j in range(first, end):
+    for j in range(count):
         w = weights[np.uint64(j)]
         u0, u1 = u0 + w * load(matrix, j, k), u1 + w * load(matrix, j, k + DOUBLES)
         u2, u3 = u2 + w * load(matrix, j, k + 2 * DOUBLES), u3 + w * load(matrix, j, k + 3 * DOUBLES)

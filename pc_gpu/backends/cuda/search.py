@@ -7,13 +7,13 @@ import numpy as np
 
 from pc_gpu.arrays import Array, DeviceArray, round_up
 from pc_gpu.backends.cuda.pacing import Pacing
-from pc_gpu.backends.device import Findings, SetSearch
+from pc_gpu.backends.device import Findings, SetSearch, most_factors
 from pc_gpu.backends.rounding import MATRIX_ERROR, pair_error
 from pc_gpu.backends.splitting import bundle
-from pc_gpu.config import MAX_BOUNDED_DEGREE
 from pc_gpu.jit import kernel
 
-# These follow the enums of deep.cu.
+# These follow the enums of floors.cu and deep.cu.
+FLOOR_ROWS = 7
 FRAME_ROWS = 6
 TASK_HEADER = 3
 BYTES_PER_SLOT = 48
@@ -35,8 +35,9 @@ class LevelSearch:
     ) -> None:
         self._pacing, self._gpu, self._xp, self._table, self._search = pacing, pacing.gpu, pacing.gpu.xp, table, search
         self._starts, n_slots = np.zeros(len(search.indptr), np.int64), len(search.indices)
-        self._max_degree = _lay_out(search.candidate_indptr, nodes, self._gpu.shape.block_row_multiple, self._starts)
-        self._needed = BYTES_PER_SLOT * n_slots + 8 * int(search.offsets[-1]) + 8 * self._max_degree**2
+        sizes = search.bounded, most_factors(search.level), self._gpu.shape.block_row_multiple
+        self._max_degree = _lay_out(search.candidate_indptr, nodes, *sizes, self._starts)
+        self._needed = BYTES_PER_SLOT * n_slots + 8 * int(search.offsets[-1]) + 16 * self._max_degree**2
         self._require(0)
 
         xp = self._xp
@@ -123,12 +124,13 @@ class LevelSearch:
         (nodes,) = self._search.bounded[run].nonzero()
         if len(nodes):
             nodes += run.start
-            width = min(self._max_degree, MAX_BOUNDED_DEGREE) + 1
-            grid = self._pacing.fitting(min(len(nodes), 4 * self._gpu.multiprocessors), width * width)
-            scratch = self._xp.empty(grid * width * width)
-            for batch in self._pacing.batches(len(nodes), 8 * width**3):
+            level, size = self._search.level, self._max_degree + 1
+            each = size * (size + FLOOR_ROWS + level)
+            grid = self._pacing.fitting(min(len(nodes), 4 * self._gpu.multiprocessors), each)
+            scratch = self._xp.empty(grid * each)
+            for batch in self._pacing.batches(len(nodes), 8 * each * most_factors(level)):
                 (some,) = self._gpu.upload(nodes[batch])
-                self._gpu.launch("find_floors", grid, *blocks, some, len(some), width, scratch)
+                self._gpu.launch("find_floors", grid, *blocks, some, len(some), level, each, scratch)
 
     def _search_deep(self, blocks: tuple[Any, ...], run: slice, slots: range) -> None:
         gpu, xp, shape, level = self._gpu, self._xp, self._gpu.shape, self._search.level
@@ -179,12 +181,13 @@ def _close_others(is_open: Array, limits: Array) -> None:
 
 
 @kernel
-def _lay_out(indptr: Array, nodes: Array, multiple: int, starts: Array) -> int:
+def _lay_out(indptr: Array, nodes: Array, bounded: Array, n_factors: int, multiple: int, starts: Array) -> int:
     """Fill in where the blocks of blocks.cu start, and return the largest degree."""
     max_degree = 0
     for x in nodes:
         degree = indptr[x + 1] - indptr[x]
-        starts[x + 1], max_degree = (degree + 2) * ((degree + multiple) & -multiple), max(degree, max_degree)
+        height = degree + 2 + n_factors * bounded[x]
+        starts[x + 1], max_degree = height * ((degree + multiple) & -multiple), max(degree, max_degree)
     for x in range(1, len(starts)):
         starts[x] += starts[x - 1]
     return max_degree

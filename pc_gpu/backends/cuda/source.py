@@ -19,7 +19,6 @@ class Shape:
     swept: int = 8  # of them, those that are tried on a whole row
     sweep_step: int = 2  # at a time
     block_row_multiple: int = 8  # entries, so that the rows of a node's block start on memory sectors
-    pivots_per_pass: int = 8  # when inverting for floors
     search_blocks: int = 2  # resident on each multiprocessor during a deep level
     work_per_launch: int = 1 << 16  # a warp's budget, in passes of its lanes over candidates
     work_per_task: int = 64  # between a warp's looks at whether the queue has run dry
