@@ -64,6 +64,7 @@ def shrink_batches(monkeypatch):
     monkeypatch.setattr(problem, "HOST_ENTRIES", 0)
     monkeypatch.setattr(pacing, "OPERATIONS_PER_LAUNCH", 30_000)
     monkeypatch.setattr(pacing, "SCRATCH_DOUBLES", 3000)
+    monkeypatch.setattr(workers, "FIRST_THREAD_COST", 1)
     monkeypatch.setattr(workers, "COST_PER_THREAD", 1)
 
 

@@ -23,7 +23,7 @@ from pc_gpu.graph.neighbours import Neighbours
 from pc_gpu.standardising import CACHED_ENTRIES
 
 # Beside one that level 2 only screens, a test costs this much more in a deeper level, or in finding sepsets.
-DEAR_TEST = 8
+DEAR_TEST = 3
 # In a smaller job, ordering and cutting the nodes costs more than an uneven end.
 SPLIT_COST = 20 * INLINE_COST
 

@@ -20,8 +20,8 @@ T = TypeVar("T")
 
 # Below this many operations, waking threads costs more than it saves.
 INLINE_COST = 1e6
-# Starting the run's first thread, and waking each beyond the second, takes this much to do.
-COST_PER_THREAD = 8e6
+# Starting the run's first thread, and waking each beyond the second, take this much to do.
+FIRST_THREAD_COST, COST_PER_THREAD = 15e6, 8e6
 # The caller does a share of jobs up to this size. In longer ones it stays free, to keep Ctrl-C quick.
 BRIEF_COST = 200 * INLINE_COST
 # Places in a queue, on separate cache lines.
@@ -88,7 +88,7 @@ class Workers:
             self._turn.release()
         try:
             self._progress.update(0)
-            if self._pool is None and cost < COST_PER_THREAD:
+            if self._pool is None and cost < FIRST_THREAD_COST:
                 return [work(queue)]
             threads = min(self.count, max(n_tasks, 1), int(2 + cost / COST_PER_THREAD))
             if cost >= BRIEF_COST:
