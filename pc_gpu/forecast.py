@@ -49,6 +49,9 @@ class Forecast:
         if self._first_look[0] != level:
             self._first_look, self._next_log = (level, now, left), 0.0
         elapsed, done = now - self._first_look[1], self._first_look[2] - left
+        # The bound skips more of each level than of the last, by up to hundreds of times.
+        if level > 2 and done <= 0 and elapsed < TRIAL_SECONDS:
+            return
         last_cost = self._cost(level - 1) if level > 2 else OPERATIONS_PER_TEST * last.tests
         seconds = left * (elapsed / done if done > 0 else last.seconds / max(last_cost, 1))
         if "pending" in self._progress.work:

@@ -17,6 +17,8 @@ import pc_gpu
 from pc_gpu import forecast, learning, progress
 from pc_gpu.backends.cuda import search
 from pc_gpu.backends.gaussian import GaussianBackend
+from pc_gpu.backends.slots import fresh_work
+from pc_gpu.graph.neighbours import Neighbours
 from tests.problems import factor_data
 from tests.test_exactness import assert_same
 from tests.test_memory import force_tiles
@@ -93,6 +95,18 @@ def test_the_forecast_is_shown_and_warns_of_hours(real_backend, monkeypatch, cap
     monkeypatch.setattr(forecast, "LONG_SECONDS", np.inf)
     pc_gpu.pc(DATA, progress=True)
     assert "s left" in capsys.readouterr().err
+
+
+def test_a_bounded_level_is_not_forecast_from_the_last_ones_rate():
+    graph, pulse = Neighbours.from_edges(300, np.column_stack(np.triu_indices(300, 1))), progress.Progress()
+    levels = [forecast.Level(level, graph.n_edges, 10**9, 3600) for level in range(3)]
+    watch = forecast.Forecast(levels, dict.fromkeys([2, 3], (graph, graph.candidates())), pulse)
+    pulse.work = fresh_work(graph, np.ones(300, bool), 0.1)
+    watch()
+    assert pulse.note == ""
+    pulse.work["pending"][: graph.n_edges] = False
+    watch()
+    assert pulse.note.endswith(" s left")
 
 
 def interrupt_at(pulse, monkeypatch):
