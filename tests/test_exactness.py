@@ -45,20 +45,44 @@ def least_partial_correlation(matrix, x, y, size):
     return np.min(abs(precision[:, 0, 1]) / np.sqrt(precision[:, 0, 0] * precision[:, 1, 1]))
 
 
-@pytest.mark.parametrize("level", [3, 4, 6])
-@pytest.mark.parametrize("seed", range(4))
-def test_the_bound_keeps_a_set_that_only_just_separates(backend, level, seed):
-    """Weak, noisy copies of the ends' common causes make the bound nearly exact."""
-    rng, p, n = np.random.default_rng(seed), 20 if backend == "cpu" else 14, 1000
+def noisy_copies(seed, p):
+    """Weak copies of the ends' common causes, which make the bound nearly exact."""
+    rng = np.random.default_rng(seed)
     loadings = rng.uniform(0.1, 0.2 + 0.2 * seed, (p, 1)) * rng.choice([-1, 1], (p, 1))
     loadings = np.column_stack([loadings, rng.normal(0, 0.05 * seed, p)])
     loadings[:4, 0] = 0.5, 0.5, 0.7, 0.3
-    matrix = loadings @ loadings.T
+    return loadings @ loadings.T
+
+
+def opposed_modules(size, strength):
+    """Members that explain more together than apart, in more modules than one round of factors takes."""
+    p = 2 + 14 * size
+    shared = np.full((p, p), 0.6)
+    shared[2:, 2:] = np.kron(np.eye(14), np.full((size, size), -strength / (size - 1)))
+    shared[:2, 2:] = np.random.default_rng(0).uniform(0.2, 0.3, p - 2) * np.sqrt((1 - strength) / 4)
+    return np.triu(shared) + np.triu(shared, 1).T
+
+
+@pytest.mark.parametrize("level", [3, 4, 6])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_bound_keeps_a_set_that_only_just_separates(backend, level, seed):
+    assert_sharp(noisy_copies(seed, 20 if backend == "cpu" else 14), 4, level, backend)
+
+
+@pytest.mark.parametrize(("size", "strength"), [(2, 0.4), (2, 0.9), (3, 0.5), (3, 0.9)])
+def test_floors_allow_for_what_the_factors_leave(backend, size, strength):
+    assert_sharp(opposed_modules(size, strength), 2, 3, backend)
+
+
+def assert_sharp(matrix, n_ends, level, backend):
+    """Each pair of the first variables is separated just above its least statistic, and not just below."""
+    p, n = len(matrix), 1000
     np.fill_diagonal(matrix, 1)
+    assert np.linalg.eigvalsh(matrix)[0] > 0
     graph = Neighbours.from_edges(p, np.column_stack(np.triu_indices(p, 1)))
     searcher = open_device(backend, True, Resources.unlimited())
     correlations = Correlations(searcher.xp.asarray(matrix), MATRIX, True)
-    for x, y in itertools.combinations(range(4), 2):
+    for x, y in itertools.combinations(range(n_ends), 2):
         least = fisher.statistic(least_partial_correlation(matrix, x, y, level), n, level)
         asked = Neighbours.from_edges(p, np.array([[x, y]]))
         for critical in least - 1e-8, least + 1e-8:
