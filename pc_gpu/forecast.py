@@ -11,7 +11,7 @@ from pc_gpu.graph.neighbours import Candidates, Neighbours
 from pc_gpu.progress import Progress
 
 LONG_SECONDS = 3600
-# Until a level has run this long, only the last one's rate is known. Early exits can make that this many times off.
+# Until a level has run this long, its rate can be this many times off.
 TRIAL_SECONDS, DOUBT = 5, 20
 
 
@@ -49,8 +49,8 @@ class Forecast:
         if self._first_look[0] != level:
             self._first_look, self._next_log = (level, now, left), 0.0
         elapsed, done = now - self._first_look[1], self._first_look[2] - left
-        # The bound skips more of each level than of the last, by up to hundreds of times.
-        if level > 2 and done <= 0 and elapsed < TRIAL_SECONDS:
+        # Early exits and bounds can make the last level's rate hundreds of times too slow a guide.
+        if done <= 0 and elapsed < TRIAL_SECONDS:
             return
         last_cost = self._cost(level - 1) if level > 2 else OPERATIONS_PER_TEST * last.tests
         seconds = left * (elapsed / done if done > 0 else last.seconds / max(last_cost, 1))

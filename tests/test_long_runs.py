@@ -97,7 +97,7 @@ def test_the_forecast_is_shown_and_warns_of_hours(real_backend, monkeypatch, cap
     assert "s left" in capsys.readouterr().err
 
 
-def test_a_bounded_level_is_not_forecast_from_the_last_ones_rate():
+def test_the_forecast_waits_for_the_levels_own_rate():
     graph, pulse = Neighbours.from_edges(300, np.column_stack(np.triu_indices(300, 1))), progress.Progress()
     levels = [forecast.Level(level, graph.n_edges, 10**9, 3600) for level in range(3)]
     watch = forecast.Forecast(levels, dict.fromkeys([2, 3], (graph, graph.candidates())), pulse)
