@@ -1,12 +1,12 @@
 """Prior knowledge by variable number, in the forms that the search and the kernels read."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from pc_gpu.arrays import Array, round_up
 from pc_gpu.graph.neighbours import Candidates, Neighbours
+from pc_gpu.lazy import cached_property
 
 NO_TIER = -1
 

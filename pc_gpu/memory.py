@@ -1,7 +1,8 @@
 """Holds a run to its memory: every large allocation is cleared beforehand."""
 
 from collections.abc import Callable
-from functools import cached_property
+
+from pc_gpu.lazy import cached_property
 
 # Asking the system what is free would cost a small call more than its search.
 UNCHECKED_BYTES = 1 << 26

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pc_gpu.arrays import Array
+from pc_gpu.lazy import cached_property
 
 if TYPE_CHECKING:
     import pandas

@@ -3,7 +3,6 @@
 import html
 import os
 from collections.abc import Hashable, Iterable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from pc_gpu.evidence import set_size_limit, small_subsets
 from pc_gpu.forecast import Level
 from pc_gpu.graph.extension import extend
 from pc_gpu.graph.matrices import write_pdag
+from pc_gpu.lazy import cached_property
 from pc_gpu.orientation import MarkedGraph
 from pc_gpu.problem import Problem
 from pc_gpu.sepsets import sepset_members

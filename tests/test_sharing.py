@@ -19,6 +19,7 @@ from pc_gpu.backends.crew import Crew
 from pc_gpu.backends.cuda import runtime
 from pc_gpu.backends.cuda.runtime import Gpu
 from pc_gpu.backends.splitting import bundle, split_nodes
+from pc_gpu.memory import Budget
 from tests.conftest import on_card, require_compiler, require_gpu
 from tests.emulation.fake_cupy import emulated_gpu
 from tests.problems import factor_data
@@ -62,6 +63,19 @@ def test_threads_bound_our_threads_and_those_of_blas(threads, monkeypatch):
 
 def count_edges(data):
     return pc_gpu.pc(data, backend="cpu").skeleton.nnz
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_forked_while_a_lazy_attribute_is_computed_can_run():
+    entered, forked = threading.Event(), threading.Event()
+    expected, budget = count_edges(DATA), Budget(None, lambda: entered.set() or forked.wait())
+    threading.Thread(target=lambda: budget.total).start()
+    entered.wait()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        forked.set()
+        result = pool.apply_async(pc_gpu.pc, [DATA], {"backend": "cpu", "memory_limit": "1GB"}).get(timeout=30)
+    assert result.skeleton.nnz == expected
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from functools import cached_property
 from itertools import islice
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from pc_gpu.backends.device import Device
+from pc_gpu.lazy import cached_property
 from pc_gpu.progress import Progress
 
 Label = TypeVar("Label")

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from pc_gpu.config import BOUND_SLACK, CORRELATION_TIE, EVIDENCE_SET_SIZE, MAX_T
 from pc_gpu.constraints import Constraints
 from pc_gpu.correlations import Correlations
 from pc_gpu.graph.neighbours import Candidates, Neighbours
+from pc_gpu.lazy import cached_property
 from pc_gpu.progress import Work
 
 # Floors pay from this many prefixes on.

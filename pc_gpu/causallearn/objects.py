@@ -2,7 +2,6 @@
 
 import mmap
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from pc_gpu.arrays import Array
 from pc_gpu.causallearn.ancestry import Ancestry, list_ancestors
 from pc_gpu.causallearn.colliders import Definite, nodes_of
 from pc_gpu.causallearn.marks import Marks
+from pc_gpu.lazy import cached_property
 from pc_gpu.problem import Problem
 from pc_gpu.sepsets import sepset_members
 from pc_gpu.skeleton import Search

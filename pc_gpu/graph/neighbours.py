@@ -1,6 +1,5 @@
 """An undirected graph as sorted neighbour lists."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ from scipy import sparse
 
 from pc_gpu.arrays import Array
 from pc_gpu.jit import inline, kernel
+from pc_gpu.lazy import cached_property
 
 ITEMS_PER_CALL = 1 << 22  # so that Ctrl-C gets through
 

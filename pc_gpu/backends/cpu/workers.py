@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numba
@@ -13,6 +12,7 @@ from numba.extending import intrinsic
 from pc_gpu.arrays import Array
 from pc_gpu.backends.cpu import blas
 from pc_gpu.jit import inline, kernel
+from pc_gpu.lazy import cached_property
 from pc_gpu.machine import usable_cpus
 from pc_gpu.progress import Progress
 
