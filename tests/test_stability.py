@@ -136,8 +136,11 @@ def test_a_time_limit_gives_a_shorter_run_and_a_checkpoint_finishes_it(tmp_path,
 
 
 def test_a_time_limit_stops_endless_resamples():
+    # Equal correlations keep every edge alive deep into the search.
+    rng = np.random.default_rng(0)
+    data = rng.normal(size=(20_000, 400)) + rng.normal(size=(20_000, 1))
     with pytest.raises(TimeoutError, match="before the first resample"):
-        pc_gpu.stability(factor_data(400, 20_000, seed=0, factors=40), time_limit=0.3, backend="cpu")
+        pc_gpu.stability(data, time_limit=0.3, backend="cpu")
 
 
 @pytest.mark.gpu
