@@ -123,8 +123,8 @@ struct EdgeSearch {
         }
         const float picked = (float)(level - depth) / frame.left, most = MAX_SHIFT;
         const float share = fminf(picked + (float)SCORE_SKEW * sqrtf(picked), 1);
-        const float wanted = share * warp_sum(pull) / ((float)fabs(frame.zz) + share * warp_sum(spread));
-        const double shift = fmaxf(fminf(wanted, most), -most);
+        const float best = share * warp_sum(pull) / ((float)fabs(frame.zz) + share * warp_sum(spread));
+        const double shift = fmaxf(fminf(best, most), -most);
         EACH_CANDIDATE(k, frame.first) {
             const double g = row(depth, SCORE)[k] - shift * u[k];
             row(depth, SCORE)[k] = variances[k] == variances[k] ? key_of(g * g * weights()[k], k) : -1;

@@ -74,11 +74,11 @@ struct Rest {
     // Merges these rows' scaled sizes into the `count` largest of column k, and returns the sum of the first `summed`.
     __device__ double sum_largest(int k, int first, int end, int count, int summed) const {
         ROLLED for (int j = first; j < end; ++j) {
-            double size = fabs(of(j)[k]) * row(SQUARE)[j];
-            if (size <= row(TOPS + count - 1)[k]) continue;
+            double entry = fabs(of(j)[k]) * row(SQUARE)[j];
+            if (entry <= row(TOPS + count - 1)[k]) continue;
             ROLLED for (int rank = 0; rank < count; ++rank) {
                 const double held = row(TOPS + rank)[k];
-                row(TOPS + rank)[k] = fmax(size, held), size = fmin(size, held);
+                row(TOPS + rank)[k] = fmax(entry, held), entry = fmin(entry, held);
             }
         }
         double sum = 0;

@@ -66,7 +66,7 @@ class Findings(NamedTuple):
 
 
 def most_factors(level: int) -> int:
-    """That finding a node's floors can take."""
+    """The rows of loadings that a node with floors needs room for."""
     return FACTOR_ROUNDS * FACTORS_PER_MEMBER * level
 
 

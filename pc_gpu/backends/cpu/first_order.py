@@ -129,9 +129,9 @@ def _search_pair(
                 if r <= limit:
                     if not seeks_least:
                         return r, tests
-                    best, limit, leader = r, r, k
+                    best, limit, leader, product = r, r, k, _least_product(screen, c, r)
                     possible &= bits(_may_separate(c, a, b, limit, screen.error))
-    if weak_x * weak_y < (_least_product(screen, c, limit) if seeks_least else product):
+    if weak_x * weak_y < product:
         return best, tests
     r, scanned = _scan(table, form, screen, x, y, c, limit, seeks_least)
     return min(r, best), tests + scanned

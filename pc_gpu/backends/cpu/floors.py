@@ -9,13 +9,13 @@ import math
 import numpy as np
 
 from pc_gpu.arrays import Array
-from pc_gpu.backends.cpu.frames import STRIP, Scratch, combine_rows
+from pc_gpu.backends.cpu.frames import STRIP, WORK_ROWS, Scratch, combine_rows
 from pc_gpu.backends.cpu.simd import DOUBLES, bits, largest, load, maximum, minimum, splat, store, total
 from pc_gpu.config import FACTOR_ROUNDS, FACTOR_SHARE, FACTORS_PER_MEMBER, GOOD_FLOOR, LEAST_FLOOR, POWER_STEPS
 from pc_gpu.jit import helper, inline
 
 # Rows of work space. The first three are of what the factors leave: its diagonal, 1 over that, and its rows' squares.
-_VARIANCE, _INVERSE, _ENERGY, _DIRECTION, _IMAGE, _SCALE, _FLOOR = range(7)
+_VARIANCE, _INVERSE, _ENERGY, _DIRECTION, _IMAGE, _SCALE, _FLOOR = range(WORK_ROWS)
 
 
 @inline

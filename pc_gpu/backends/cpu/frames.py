@@ -22,6 +22,7 @@ STRIP = 4 * DOUBLES
 WITH_X, WITH_Y, WITH_Z, VARIANCE, SCORE, FACTOR, TOP_SCORES, TOP_PLACES, ROWS = range(9)
 KXX, KXY, KYY, KZZ, SHARED_SCORE = range(5)
 PICK, BRANCHED, RANKED, FIRST, LEFT = range(5)
+WORK_ROWS = 7
 
 
 class Scratch(NamedTuple):
@@ -44,7 +45,7 @@ def make_scratch(max_degree: int, max_bounded_degree: int, level: int, best_with
     n_factors = most_factors(level) if max_bounded_degree else 0
     # A strip may start at a row's last vector. An odd number of cache lines keeps a column out of one cache set.
     width = round_up(max(max_degree + 1, n_factors), DOUBLES) + STRIP - DOUBLES | DOUBLES
-    ends = list(accumulate((max_degree + 2, 3, n_factors, max_bounded_degree + 1, 7, level * ROWS), initial=0))
+    ends = list(accumulate((max_degree + 2, 3, n_factors, max_bounded_degree + 1, WORK_ROWS, level * ROWS), initial=0))
     wide = aligned(np.zeros, ends[-1], width)
     block, weights, loadings, rest, work, rows = (wide[start:end] for start, end in pairwise(ends))
     (nodes, places, ranks), tops = np.empty((3, width), np.int64), np.empty((level, DOUBLES))

@@ -16,7 +16,7 @@ from pc_gpu.config import BELOW_ONE, MIN_VARIANCE, NEARLY_ONE, NO_EVIDENCE
 from pc_gpu.jit import inline, kernel
 
 ENDS_PER_TASK = 64
-_MASK_BITS = 12
+_MASK_BITS = 12  # a wider mask only sorts less well
 _VIA, _N_FIXED, _MASK = range(2, 5)
 # A depth's counters.
 _NEXT, _END = range(2)
@@ -148,7 +148,7 @@ def _least_statistic(weakest: Array, lane: int, side: int, weights: Array) -> tu
         if abs(square) * weights[size] ** 2 <= least * least:
             r = math.sqrt(abs(square))
             capped = BELOW_ONE if r > NEARLY_ONE else r
-            statistic = weights[size] / 2 * math.log((1 + capped) / (1 - capped))  # in a third of atanh's time
+            statistic = weights[size] / 2 * math.log((1 + capped) / (1 - capped))  # atanh, but quicker
             if statistic <= least:
                 least, signed = statistic, math.copysign(r, square)
     return least, signed
