@@ -45,7 +45,7 @@ def test_a_split_has_each_slot_once_and_even_shares(seed):
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_threads_bound_our_threads_and_those_of_blas(threads, monkeypatch):
-    seen, blas, store = set(), set(), products._store_tile
+    seen, blas, store = set(), set(), products._quantise_tiles
 
     def watching(*arguments):
         seen.add(threading.get_ident())
@@ -54,7 +54,7 @@ def test_threads_bound_our_threads_and_those_of_blas(threads, monkeypatch):
 
     data = factor_data(1200, 30, seed=0)
     expected = pc_gpu.pc(data, backend="cpu")
-    monkeypatch.setattr(products, "_store_tile", watching)
+    monkeypatch.setattr(products, "_quantise_tiles", watching)
     assert_same(pc_gpu.pc(data, backend="cpu", threads=threads), expected)
     assert 1 <= len(seen) <= threads
     pc_gpu.stability(data, n_resamples=3, backend="cpu", threads=threads)

@@ -7,14 +7,14 @@ import numpy as np
 
 from pc_gpu.arrays import Array, aligned, round_up
 from pc_gpu.backends.cpu.gathering import Screened
+from pc_gpu.backends.cpu.panels import SAMPLES_PER_PASS, pack_panels, sines
 from pc_gpu.backends.cpu.products import SCALE
-from pc_gpu.backends.cpu.simd import FLOATS, SQUARE, load, splat, store, transpose
+from pc_gpu.backends.cpu.simd import FLOATS, SQUARE, load, multiply_panels, store, transpose
 from pc_gpu.backends.rounding import pair_error
 from pc_gpu.config import MATRIX, SINE_ROWS
 from pc_gpu.correlations import Correlations
 from pc_gpu.jit import helper
 
-SAMPLES_PER_PASS = 256
 # Rows for one edge: its far end, if that is no candidate, and the terms of the quick bound.
 FAR_END, SLOPE_X, SLOPE_Y, OWN, SPARE_ROWS = range(5)
 
@@ -23,7 +23,7 @@ class Scratch(NamedTuple):
     """A NaN in `block` stands for no test: the diagonal, and the node's row from its own column on."""
 
     block: Array  # the spare rows follow those of the candidates and the node
-    panels: Array  # some samples of a vector's worth of nodes, a sample per row; then of the next nodes
+    panels: Array
     nodes: Array
     slots: Array  # those of the node that are to be searched
     last_hit: Array  # its slot and members: the search for the least meets the leading set again and again
@@ -45,28 +45,14 @@ def make_scratch(correlations: Correlations, screened: Screened, max_degree: int
 
 @helper
 def _multiply_rows(table: Array, scratch: Scratch, size: int) -> None:
-    """Fill the block's lower triangle with dot products, four rows by one vector at a time."""
-    block, panels = scratch.block, scratch.panels
+    """Fill the block's lower triangle with dot products."""
+    panels = scratch.panels
     for first in range(0, table.shape[1], SAMPLES_PER_PASS):
         count = min(SAMPLES_PER_PASS, table.shape[1] - first)
-        for k in range(0, size, SQUARE):
-            for s in range(0, count, SQUARE):
-                transpose(table, scratch.nodes[k:], first + s, panels, k // FLOATS * count + s, k % FLOATS)
-        for k in range(0, size, FLOATS):
-            for i in range(k, size, 4):
-                s0 = s1 = s2 = s3 = splat(np.float32(0))
-                if first:
-                    s0, s1 = load(block, i, k), load(block, i + 1, k)
-                    s2, s3 = load(block, i + 2, k), load(block, i + 3, k)
-                across, down, lane = k // FLOATS * count, i // FLOATS * count, i % FLOATS
-                for s in range(count):
-                    column, row = load(panels, across + s, 0), panels[np.uint64(down + s)]
-                    s0, s1 = s0 + column * row[np.uint64(lane)], s1 + column * row[np.uint64(lane + 1)]
-                    s2, s3 = s2 + column * row[np.uint64(lane + 2)], s3 + column * row[np.uint64(lane + 3)]
-                store(block, i, k, s0)
-                store(block, i + 1, k, s1)
-                store(block, i + 2, k, s2)
-                store(block, i + 3, k, s3)
+        pack_panels(table, scratch.nodes[:size], first, count, panels)
+        for i in range(0, size, FLOATS):
+            for k in range(0, i + 1, FLOATS):
+                multiply_panels(panels, i // FLOATS * count, k // FLOATS * count, count, scratch.block, i, k, first > 0)
 
 
 @helper
@@ -91,9 +77,7 @@ def fill_float_block(table: Array, form: int, scratch: Scratch, candidates: Arra
             for k in range(end):
                 row[k] = table[node, np.uint64(nodes[k])]
         for k in range(0, i if is_product and form == SINE_ROWS else 0, FLOATS):
-            angle = load(block, i, k) * (math.pi / 6)
-            square = angle * angle
-            store(block, i, k, angle * (2 - square * (1 / 3 - square * (1 / 60 - square * (1 / 2520)))))
+            store(block, i, k, sines(load(block, i, k)))
         row[i] = math.nan
         for k in range(i & -SQUARE, i):
             block[k, i] = row[k]

@@ -2,39 +2,40 @@
 
 import math
 from collections.abc import Iterator
-from itertools import product
 
 import numpy as np
 
 from pc_gpu.arrays import Array, aligned, round_up
-from pc_gpu.backends.cpu.simd import FLOATS, SHORTS, SQUARE, load, maximum, minimum, store, transpose
-from pc_gpu.backends.cpu.workers import Workers
+from pc_gpu.backends.cpu.panels import SAMPLES_PER_PASS, pack_panels, sines
+from pc_gpu.backends.cpu.simd import (
+    FLOATS,
+    SHORTS,
+    SQUARE,
+    lane_numbers,
+    load,
+    maximum,
+    minimum,
+    multiply_panels,
+    prefetch,
+    store,
+    transpose,
+    where,
+)
+from pc_gpu.backends.cpu.workers import Workers, claim
 from pc_gpu.backends.device import Marginal
-from pc_gpu.jit import kernel
+from pc_gpu.config import MATRIX, SINE_ROWS
+from pc_gpu.jit import inline, kernel
 
 SCALE = 32767
-TILE, STEP_HEIGHT = 384, 96
-
-
-def _spans(size: int, step: int) -> list[slice]:
-    return [slice(start, min(start + step, size)) for start in range(0, size, step)]
-
-
-def _tiles_below_diagonal(spans: list[slice]) -> list[tuple[slice, slice]]:
-    return [(rows, columns) for i, rows in enumerate(spans) for columns in spans[:i]]
+TILE, UNCUT_SIZE = 384, 96
 
 
 def _lower_tiles(size: int) -> list[tuple[slice, slice]]:
     """Tiles that cover a square's lower triangle. The diagonal's cost half and come last, so threads end together."""
-    pieces = max(math.ceil(size / TILE), 1 + (size > STEP_HEIGHT))
-    spans = _spans(size, max(math.ceil(size / pieces), 1))
-    return _tiles_below_diagonal(spans) + [(span, span) for span in spans]
-
-
-def _stepped_tiles(size: int) -> list[tuple[slice, slice]]:
-    """The same in whole vectors, with steps along the diagonal."""
-    steps = [(rows, slice(rows.start // TILE * TILE, rows.stop)) for rows in _spans(size, min(STEP_HEIGHT, TILE))]
-    return _tiles_below_diagonal(_spans(size, TILE)) + steps
+    pieces = max(math.ceil(size / TILE), 1 + (size > UNCUT_SIZE))
+    step = max(math.ceil(size / pieces), 1)
+    spans = [slice(start, start + step) for start in range(0, size, step)]
+    return [(rows, columns) for i, rows in enumerate(spans) for columns in spans[:i]] + [(span, span) for span in spans]
 
 
 def gram(rows: Array, workers: Workers) -> Array:
@@ -61,40 +62,77 @@ def quantise(marginal: Marginal, workers: Workers) -> tuple[Array, Array]:
     symmetric = n_regulators == p
     values = aligned(np.empty, height, width, np.int16)
     transposed = values if symmetric else aligned(np.empty, width * (not marginal.is_panel), height, np.int16)
-    tiles = _stepped_tiles(height) if symmetric else list(product(_spans(height, TILE), _spans(width, TILE)))
-    if not correlations.is_matrix:
-        rows32 = np.zeros((height, table.shape[1]), np.float32)
-        rows32[:p] = table
+    panels = aligned(np.empty, 0 if correlations.is_matrix else height // FLOATS * table.shape[1], FLOATS, np.float32)
+    if len(panels):
+        pack_panels(table, np.minimum(np.arange(height), p - 1), 0, table.shape[1], panels)
+    tile = min(TILE, round_up(height // 4, SHORTS))
 
-    def work(tasks: Iterator[int]) -> None:
-        buffer = np.empty(min(TILE, height) ** 2, np.float32)
-        for task in tasks:
-            rows, columns = tiles[task]
-            shape = rows.stop - rows.start, columns.stop - columns.start
-            tile = buffer[: shape[0] * shape[1]].reshape(shape)
-            if correlations.is_matrix:
-                known = table[rows, columns]
-                tile[: known.shape[0], : known.shape[1]] = known
-                tile[known.shape[0] :] = 0
-            else:
-                correlations.finish(np.matmul(rows32[rows], rows32[columns].T, out=tile))
-            tile[:, max(n_regulators - columns.start, 0) :] = 0
-            mirrored = min(shape[1], rows.start - columns.start) if symmetric else shape[1] * (not marginal.is_panel)
-            _store_tile(tile, values, transposed, rows.start, columns.start, mirrored)
+    def work(queue: Array) -> None:
+        sums = aligned(np.empty, tile, tile, np.float32)
+        _quantise_tiles(*correlations.operands, n_regulators, panels, values, transposed, sums, queue)
 
-    workers.run_blas(work, len(tiles), height * width * (4 if correlations.is_matrix else 4 + table.shape[1] / 8))
+    n_tiles = -(-height // tile) * -(-width // tile)
+    workers.run(work, n_tiles, height * width * (2 if correlations.is_matrix else 2 + table.shape[1] / 16))
     return values, transposed
 
 
+@inline
+def _copy_square(matrix: Array, i: int, j: int, sums: Array, top: int, left: int) -> None:
+    for row in range(min(SHORTS, len(matrix) - i)):
+        source, target = matrix[i + row, j:], sums[top + row, left:]
+        for column in range(np.uint64(max(min(SHORTS, len(matrix) - j), 0))):
+            target[column] = source[column]
+
+
+@inline
+def _store_square(sums: Array, top: int, left: int, form: int, values: Array, i: int, j: int, p: int, r: int) -> None:
+    """Zeros pad it beyond p rows and r columns."""
+    for row in range(SHORTS):
+        for column in range(0, SHORTS, FLOATS):
+            entries = load(sums, top + row, left + column)
+            entries = minimum(maximum(sines(entries) if form == SINE_ROWS else entries, -1.0), 1.0)
+            is_inside = lane_numbers() <= (r - j - column - 1 if i + row < p else -1)
+            store(values, i + row, j + column, where(is_inside, entries * SCALE, 0.0))
+
+
 @kernel
-def _store_tile(tile: Array, values: Array, transposed: Array, top: int, left: int, mirrored: int) -> None:
-    """Its first `mirrored` columns also go to `transposed`."""
-    height, width = tile.shape
-    for i in range(height):
-        for j in range(0, width, FLOATS):
-            store(values, top + i, left + j, minimum(maximum(load(tile, i, j), -1.0), 1.0) * SCALE)
-    for band in range(left, left + mirrored, SHORTS):
-        for start in range(top, top + height, SHORTS):
-            for j in range(band, band + SHORTS, SQUARE):
-                for i in range(start, start + SHORTS, SQUARE):
-                    transpose(values, i, j, transposed, j, i)
+def _quantise_tiles(
+    table: Array,
+    form: int,
+    n_regulators: int,
+    panels: Array,
+    values: Array,
+    transposed: Array,
+    sums: Array,
+    queue: Array,
+) -> None:
+    """A square of products is rounded and stored, both ways round, while it is in the cache."""
+    (height, width), tile, symmetric = values.shape, len(sums), n_regulators == len(table)
+    n, n_across = 1 if form == MATRIX else table.shape[1], (width + tile - 1) // tile
+    while True:
+        task = claim(queue)
+        top, left = task // n_across * tile, task % n_across * tile
+        if task >= (height + tile - 1) // tile * n_across:
+            return
+        for first in range(0, n, SAMPLES_PER_PASS):
+            count = min(SAMPLES_PER_PASS, n - first)
+            for i in range(top, min(top + tile, height), SHORTS):
+                for j in range(left, min(left + tile, i + 1 if symmetric else width), SHORTS):
+                    # A single pass needs only one square of sums.
+                    row, column = (i - top, j - left) if count < n else (0, 0)
+                    if form == MATRIX:
+                        _copy_square(table, i, j, sums, row, column)
+                    for part in range(0 if form == MATRIX else 4):
+                        down, across = part // 2 * FLOATS, part % 2 * FLOATS
+                        for line in range(part * SQUARE, (part + 1) * SQUARE):
+                            prefetch(values, i + line, j)
+                            prefetch(transposed, j + line, i)
+                        starts = (i + down) // FLOATS * n + first, (j + across) // FLOATS * n + first
+                        multiply_panels(
+                            panels, starts[0], starts[1], count, sums, row + down, column + across, first > 0
+                        )
+                    if first + count == n:
+                        _store_square(sums, row, column, form, values, i, j, len(table), n_regulators)
+                        for part in range(16 if len(transposed) and not (symmetric and i == j) else 0):
+                            down, across = i + part % 4 * SQUARE, j + part // 4 * SQUARE
+                            transpose(values, down, across, transposed, across, down)

@@ -341,3 +341,40 @@ def transpose(typing: Any, source: Any, rows: Any, column: Any, target: Any, top
             builder.store(vector, pointer, align=target.dtype.bitwidth // 8)
 
     return types.void(source, rows, types.intp, target, types.intp, types.intp), emit
+
+
+@intrinsic
+def multiply_panels(
+    typing: Any, panels: Any, down: Any, across: Any, count: Any, sums: Any, top: Any, left: Any, adds: Any
+) -> Any:
+    """Write or add panels[down:][:count].T @ panels[across:][:count] to the square of vectors at sums[top, left]."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        source, down, across, count, target, top, left, adds = values
+        vector, zero = context.get_value_type(_FLOAT_VECTOR), context.get_constant(types.intp, 0)
+        # As many rows at a time as the registers hold.
+        height = FLOATS if "+avx512f" in context.codegen().magic_tuple()[2].split(",") else FLOATS // 4
+        with cgutils.for_range_slice(builder, zero, zero.type(FLOATS), zero.type(height)) as (first, _):
+            lanes = [builder.add(first, zero.type(i)) for i in range(height)]
+            places = [_address(context, builder, sums, (target, builder.add(top, i), left))[0] for i in lanes]
+            totals = [cgutils.alloca_once(builder, vector) for _ in lanes]
+            for running in totals:
+                builder.store(ir.Constant(vector, None), running)
+            with cgutils.for_range(builder, count) as sample:
+                start = _address(context, builder, panels, (source, builder.add(across, sample.index), zero))[0]
+                column = builder.load(start, align=4, typ=vector)
+                for running, i in zip(totals, lanes, strict=True):
+                    entry = _address(context, builder, panels, (source, builder.add(down, sample.index), i))[0]
+                    factor = builder.load(builder.bitcast(entry, vector.element.as_pointer()))
+                    factors = _broadcast(context, builder, factor, types.float32, _FLOAT_VECTOR)
+                    product = _emit_arithmetic("mul", builder, factors, column)
+                    builder.store(_emit_arithmetic("add", builder, builder.load(running), product), running)
+            with builder.if_then(adds):
+                for running, place in zip(totals, places, strict=True):
+                    builder.store(
+                        builder.fadd(builder.load(running), builder.load(place, align=4, typ=vector)), running
+                    )
+            for running, place in zip(totals, places, strict=True):
+                builder.store(builder.load(running), place, align=4)
+
+    return types.void(panels, *[types.intp] * 3, sums, types.intp, types.intp, types.boolean), emit
