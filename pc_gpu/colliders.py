@@ -86,9 +86,11 @@ def _judge(
     """The columns of Triples after the first. `excluded` flags the ends that knowledge keeps apart."""
     graph, max_size = search.graph, set_size_limit(backend, search)
     subsets = (all_subsets if rule in EXHAUSTIVE_RULES else small_subsets)(backend, graph, x, z, y, max_size)
-    sepset, in_sepset, recorded = np.empty(len(x)), np.empty(len(x), bool), ~excluded
-    sepset[recorded], in_sepset[recorded] = recorded_evidence(backend, search, x[recorded], z[recorded], y[recorded])
-    if excluded.any():
+    if not excluded.any():
+        sepset, in_sepset = recorded_evidence(backend, search, x, z, y)
+    else:
+        sepset, in_sepset, kept = np.empty(len(x)), np.empty(len(x), bool), ~excluded
+        sepset[kept], in_sepset[kept] = recorded_evidence(backend, search, x[kept], z[kept], y[kept])
         unrecorded = x[excluded], z[excluded], y[excluded]
         sepset[excluded], in_sepset[excluded] = evidence_among_neighbours(backend, graph, *unrecorded, max_size)
     (without_y, with_y), (n_without, n_with) = subsets.statistic.T, subsets.separating.T

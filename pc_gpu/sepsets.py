@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pc_gpu.arrays import Array
-from pc_gpu.backends.base import Backend, BestSets
+from pc_gpu.backends.base import Backend
 from pc_gpu.config import NO_EVIDENCE
 from pc_gpu.graph.neighbours import Neighbours
+from pc_gpu.pairs import are_listed, sort_pairs
 from pc_gpu.skeleton import Search
 
 
@@ -50,26 +51,11 @@ def sepset_members(backend: Backend, search: Search, x: int, y: int, every: bool
     return level, np.sort(found.member[is_of_x]), np.sort(found.member[~is_of_x])
 
 
-def _distinct_pairs(x: Array, y: Array) -> tuple[Array, Array]:
-    """As sorted rows, and the row of each pair given."""
-    keys, pair_of = np.unique(x.astype(np.int64) << 32 | y, return_inverse=True)
-    pairs = np.empty((len(keys), 2), np.int32)
-    pairs[:, 0], pairs[:, 1] = keys >> 32, keys & 0xFFFFFFFF
-    return pairs, pair_of
-
-
-class _Members:
-    """Gathers the members of best sets, level by level."""
-
-    def __init__(self, backend: Backend) -> None:
-        self._width, self._keys = backend.n_variables, [np.array([np.iinfo(np.int64).max])]
-
-    def add(self, pairs: Array, found: BestSets) -> None:
-        self._keys.append(pairs[found.pair] * self._width + found.member)
-
-    def include(self, pair: Array, member: Array) -> Array:
-        keys, asked = np.sort(np.concatenate(self._keys)), pair * self._width + member
-        return keys[keys.searchsorted(asked)] == asked
+def _are_members(found: list[tuple[Array, Array]], pair: Array, member: Array, n_pairs: int) -> Array:
+    """`found` has the pairs and the members of best sets, level by level."""
+    if not found:
+        return np.zeros(len(pair), bool)
+    return are_listed(pair, member, *map(np.concatenate, zip(*found, strict=True)), n_pairs)
 
 
 def recorded_evidence(
@@ -80,33 +66,29 @@ def recorded_evidence(
     With `every`, the union of all separating sets at that level, and no statistic. Needs x < y. An empty set gives
     NO_EVIDENCE, since every pool of subsets has the empty set anyway.
     """
-    (pairs, pair_of), knowledge, members = _distinct_pairs(x, y), backend.constraints, _Members(backend)
-    levels = removal_levels(backend, search, pairs[:, 0], pairs[:, 1])
-    best, has_via, level_of = np.full(len(pairs), NO_EVIDENCE), np.zeros(len(x), bool), levels[pair_of]
+    (_, pairs, pair_of), knowledge = sort_pairs(np.array([x, y]), backend.n_variables), backend.constraints
+    levels, best, members = removal_levels(backend, search, *pairs.T), np.full(len(pairs), NO_EVIDENCE), []
     for level in (np.bincount(levels)[1:].nonzero()[0] + 1).tolist():
         (chosen,) = (levels == level).nonzero()
         if level == 1:
             best[chosen] = backend.critical if every else backend.best_single(*pairs.take(chosen, axis=0).T)
-            is_tried = level_of == 1
-            if not knowledge.is_empty:
-                is_tried &= knowledge.allows(via, x) | knowledge.allows(via, y)
-            (tried,) = is_tried.nonzero()
-            with_via = backend.statistics(x[tried], y[tried], via[tried].reshape(-1, 1))
-            has_via[tried] = with_via <= best[pair_of[tried]] + backend.tie
         else:
             found = backend.best_sets(search.frozen[level][1], level, pairs.take(chosen, axis=0), every)
             best[chosen] = found.statistic
-            members.add(chosen, found)
-    if len(deep := (level_of > 1).nonzero()[0]):
-        has_via[deep] = members.include(pair_of[deep], via[deep])
-    return SepsetEvidence(best[pair_of], has_via)
+            members.append((chosen[found.pair], found.member))
+    statistic, has_via, is_tried = best[pair_of], _are_members(members, pair_of, via, len(pairs)), levels[pair_of] == 1
+    if not knowledge.is_empty:
+        is_tried &= knowledge.allows(via, x) | knowledge.allows(via, y)
+    if len(tried := is_tried.nonzero()[0]):
+        has_via[tried] = backend.statistics(x[tried], y[tried], via[tried][:, None]) <= statistic[tried] + backend.tie
+    return SepsetEvidence(statistic, has_via)
 
 
 def evidence_among_neighbours(
     backend: Backend, graph: Neighbours, x: Array, y: Array, via: Array, max_size: int
 ) -> SepsetEvidence:
     """For pairs that knowledge excluded: the best of the smallest separators among their final neighbours."""
-    (pairs, pair_of), candidates, members = _distinct_pairs(x, y), graph.candidates(), _Members(backend)
+    (_, pairs, pair_of), candidates, members = sort_pairs(np.array([x, y]), graph.n_nodes), graph.candidates(), []
     best, most = backend.statistics(*pairs.T), graph.degrees[pairs].max(axis=1, initial=0)
     for level in itertools.count(1):
         best[best > backend.critical] = NO_EVIDENCE
@@ -118,5 +100,5 @@ def evidence_among_neighbours(
         if len(chosen):
             found = backend.best_sets(candidates, level, pairs[chosen])
             best[chosen] = found.statistic
-            members.add(chosen, found)
-    return SepsetEvidence(best[pair_of], members.include(pair_of, via))
+            members.append((chosen[found.pair], found.member))
+    return SepsetEvidence(best[pair_of], _are_members(members, pair_of, via, len(pairs)))

@@ -1,5 +1,7 @@
 """An undirected graph as sorted neighbour lists."""
 
+import copy
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -88,9 +90,15 @@ class Neighbours:
     def to_sparse(self, present: Array | None = None) -> sparse.csr_array:
         """A boolean matrix of all slots, or of those flagged."""
         indptr, indices, _ = self.candidates(present)
+        matrix = copy.copy(_empty_matrix(self.n_nodes))
         # SciPy's graph routines want 32-bit indices.
-        indptr = indptr.astype(np.int32 if len(indices) < 2**31 else np.int64)
-        return sparse.csr_array((np.ones(len(indices), bool), indices.copy(), indptr), (self.n_nodes, self.n_nodes))
+        kind = np.int32 if len(indices) < 2**31 else np.int64
+        matrix.data, matrix.indices, matrix.indptr = (
+            np.ones(len(indices), bool),
+            indices.astype(kind),
+            indptr.astype(kind),
+        )
+        return matrix
 
     def unshielded_triples(self, lowest: int = 0, below: int | None = None) -> Array:
         """Every x - y - z with x < z not adjacent and x in the given range, as the slots of y -> x and y -> z."""
@@ -105,6 +113,12 @@ class Neighbours:
             beyond = self.candidates(self.indices >= below).degrees
             count -= int(beyond @ (beyond - 1))
         return count // 2
+
+
+@lru_cache(maxsize=4)
+def _empty_matrix(size: int) -> sparse.csr_array:
+    """To be copied and filled, since SciPy's checks take a twentieth of a small call."""
+    return sparse.csr_array((size, size), dtype=bool)
 
 
 @inline

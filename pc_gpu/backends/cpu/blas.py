@@ -1,31 +1,34 @@
 """Keeps BLAS to one thread while the CPU back end runs its own."""
 
+import itertools
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 
 @cache
-def _libraries() -> Any:
+def _controllers() -> tuple[list[Any], Any]:
+    """Those of the BLAS libraries, and one of no library."""
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    every = ThreadpoolController()
+    return every.select(user_api="blas").lib_controllers, every.select(user_api=[])
 
 
-def _let_other_threads_set_limits() -> None:
-    """From threadpoolctl 3.8 on, only the first thread to set OpenBLAS's limit can, until it leaves a `with`."""
-    with _libraries().limit():
-        pass
+def _set_limits(limits: Iterable[int]) -> None:
+    libraries, none = _controllers()
+    # From threadpoolctl 3.8 on, only the first thread to set OpenBLAS's limit can, until it leaves such a `with`.
+    with none.limit():
+        for library, limit in zip(libraries, limits, strict=False):
+            library.set_num_threads(limit)
 
 
-def limit_this_thread() -> Any:
+def limit_this_thread() -> None:
     """Some libraries have a limit per thread, and others one for the process."""
-    limiter = _libraries().limit(limits=1)
-    _let_other_threads_set_limits()
-    return limiter
+    _set_limits(itertools.repeat(1))
 
 
 class _SharedLimit:
@@ -34,7 +37,7 @@ class _SharedLimit:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._holders = 0
-        self._limiter: Any = None
+        self._before: list[int] = []
 
     def after_fork(self) -> None:
         """The child has none of the runs that held the limit."""
@@ -44,7 +47,8 @@ class _SharedLimit:
     def held(self) -> Iterator[None]:
         with self._lock:
             if not self._holders:
-                self._limiter = limit_this_thread()
+                self._before = [library.get_num_threads() for library in _controllers()[0]]
+                limit_this_thread()
             self._holders += 1
         try:
             yield
@@ -52,8 +56,7 @@ class _SharedLimit:
             with self._lock:
                 self._holders -= 1
                 if not self._holders:
-                    self._limiter.restore_original_limits()
-                    _let_other_threads_set_limits()
+                    _set_limits(self._before)
 
 
 _shared = _SharedLimit()

@@ -158,7 +158,7 @@ class CpuDevice:
     def tally_subsets(self, correlations: Correlations, pools: Array, tasks: Array, sizes: Array) -> Tally:
         shape, size, depth = (2, len(tasks), 2), pools.shape[1] + 3, sizes.shape[1]
         statistic, r, separating = np.empty(shape), np.empty(shape), np.empty(shape, np.int64)
-        ends = tally.sort_ends(tasks)
+        ends = tally.sort_ends(tasks, len(pools))
 
         def work(queue: Array) -> None:
             walk = tally.make_walk(pools.shape[1], depth)

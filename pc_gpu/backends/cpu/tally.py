@@ -14,9 +14,10 @@ from pc_gpu.backends.cpu.simd import DOUBLES, load, lowest_bit, splat, store, wh
 from pc_gpu.backends.cpu.workers import claim_span
 from pc_gpu.config import BELOW_ONE, MIN_VARIANCE, NEARLY_ONE, NO_EVIDENCE
 from pc_gpu.jit import inline, kernel
+from pc_gpu.pairs import sort_pairs
 
 ENDS_PER_TASK = 64
-_MASK_BITS = 12  # a wider mask only sorts less well
+_MASKS = 1 << 12  # a wider mask only sorts less well
 _VIA, _N_FIXED, _MASK = range(2, 5)
 # A depth's counters.
 _NEXT, _END = range(2)
@@ -43,13 +44,11 @@ def make_walk(pool_size: int, n_sizes: int) -> Walk:
     return Walk(np.empty(width, np.int64), frames, lanes[: width + n_sizes], counters, lanes[width + n_sizes :])
 
 
-def sort_ends(tasks: Array) -> Array:
+def sort_ends(tasks: Array, n_nodes: int) -> Array:
     """2 t + e for end e of task t, by node and mask."""
-    number_bits = (2 * len(tasks)).bit_length()
-    keys = (tasks[:, :2].astype(np.int64) << _MASK_BITS | tasks[:, _MASK:]).ravel() << number_bits
-    keys |= np.arange(len(keys))
-    keys.sort()
-    return keys & (1 << number_bits) - 1
+    keys = np.empty((2, len(tasks), 2), np.int32)
+    keys[0], keys[1] = tasks[:, :2], tasks[:, _MASK:] & _MASKS - 1
+    return sort_pairs(keys.reshape(2, -1), max(n_nodes, int(keys[1].max(initial=0)) + 1)).order
 
 
 @inline
