@@ -15,7 +15,6 @@ from pc_gpu.backends.cpu.frames import (
     RANKED,
     ROWS,
     SCORE,
-    STRIP,
     TOP_PLACES,
     TOP_SCORES,
     VARIANCE,
@@ -23,21 +22,23 @@ from pc_gpu.backends.cpu.frames import (
     WITH_Y,
     WITH_Z,
     Scratch,
-    combine_rows,
 )
 from pc_gpu.backends.cpu.simd import (
     DOUBLES,
     bits,
     lane,
+    lanes_of,
     largest,
     load,
     lowest_bit,
     maximum,
     splat,
+    splat_for,
     store,
     total,
     where,
 )
+from pc_gpu.backends.cpu.strips import STRIP, combine_rows
 from pc_gpu.config import MAX_SHIFT, SCORE_SKEW
 from pc_gpu.jit import inline
 
@@ -45,8 +46,8 @@ from pc_gpu.jit import inline
 @inline
 def balance_ends(rows: Array, weights: Array, degree: int) -> float:
     """The scale between the two ends at which the candidates explain equally much of each."""
-    of_x = of_y = splat(1e-30)
-    for k in range(0, degree, DOUBLES):
+    of_x = of_y = splat_for(rows, 1e-30)
+    for k in range(0, degree, lanes_of(rows)):
         weight = where(load(rows, VARIANCE, k) > 0.0, load(weights, 0, k), 0.0)
         a, b = load(rows, WITH_X, k), load(rows, WITH_Y, k)
         of_x, of_y = of_x + a * a * weight, of_y + b * b * weight
@@ -65,17 +66,17 @@ def _with_mean(scratch: Scratch, depth: int, k: int, balance: float) -> tuple[An
 @inline
 def find_common(scratch: Scratch, degree: int, n_factors: int, balance: float) -> None:
     """Give the first frame its z: what the factors make of the candidates' sum, weighted by g / floor."""
-    loadings, weights, variance = scratch.loadings, scratch.weights, 0.0
-    for k in range(0, degree, DOUBLES):
-        store(weights, 1, k, _with_mean(scratch, np.int64(0), k, balance)[1] * load(weights, 0, k))
+    rows, loadings, weights, work, variance = scratch.rows, scratch.loadings, scratch.weights, scratch.work, 0.0
+    for k in range(0, degree, lanes_of(rows)):
+        store(work, 0, k, _with_mean(scratch, np.int64(0), k, balance)[1] * load(weights, 0, k))
     for factor in range(n_factors):
-        products = splat(0.0)
-        for k in range(0, degree, DOUBLES):
-            products += load(loadings, factor, k) * load(weights, 1, k)
-        weights[2, factor] = along = total(products)
+        products = splat_for(rows, 0.0)
+        for k in range(0, degree, lanes_of(rows)):
+            products += load(loadings, factor, k) * load(work, 0, k)
+        work[1, factor] = along = total(products)
         variance += along * along
-    for k in range(0, degree, STRIP):
-        combine_rows(loadings, weights[2], n_factors, k, scratch.rows, np.int64(WITH_Z))
+    for k in range(0, degree, STRIP * lanes_of(rows)):
+        combine_rows(loadings, work[1], n_factors, k, rows, np.int64(WITH_Z))
     scratch.numbers[0, KZZ] = variance
 
 
@@ -83,19 +84,19 @@ def find_common(scratch: Scratch, degree: int, n_factors: int, balance: float) -
 def score_candidates(scratch: Scratch, depth: int, degree: int, balance: float, wanted: int) -> float:
     """Bound how far each candidate can move the ends' covariance towards zero. Returns what they share through z."""
     rows, weights, frame, first = scratch.rows, scratch.weights, depth * ROWS, scratch.counters[depth, FIRST]
-    pulls = spreads = splat(1e-300)
-    for k in range(first, degree, DOUBLES):
+    pulls = spreads = splat_for(rows, 1e-30)
+    for k in range(first, degree, lanes_of(rows)):
         in_pool, g = _with_mean(scratch, depth, k, balance)
         u = load(rows, frame + WITH_Z, k)
-        weighted = where(in_pool, u * load(weights, 0, k), 0.0)
+        weighted = where(in_pool, u * load(weights, depth, k), 0.0)
         pulls, spreads = pulls + weighted * g, spreads + weighted * u
     variance, picked = abs(scratch.numbers[depth, KZZ]), wanted / scratch.counters[depth, LEFT]
     share = min(picked + SCORE_SKEW * math.sqrt(picked), 1.0)
     shift = max(min(share * total(pulls) / (variance + share * total(spreads)), MAX_SHIFT), -MAX_SHIFT)
-    for k in range(first, degree, DOUBLES):
+    for k in range(first, degree, lanes_of(rows)):
         in_pool, g = _with_mean(scratch, depth, k, balance)
         g -= shift * load(rows, frame + WITH_Z, k)
-        store(rows, frame + SCORE, k, where(in_pool, g * g * load(weights, 0, k), -1.0))
+        store(rows, frame + SCORE, k, where(in_pool, g * g * load(weights, depth, k), -1.0))
     return shift * shift * variance
 
 

@@ -44,31 +44,50 @@ from pc_gpu.backends.cpu.simd import (
 )
 from pc_gpu.backends.cpu.workers import claim, stopped
 from pc_gpu.backends.device import SetSearch
-from pc_gpu.config import BOUND_SLACK, LEAST_DEVIATION, MIN_VARIANCE
+from pc_gpu.config import BOUND_SLACK, FACTOR_ROUNDS, LEAST_DEVIATION, MIN_VARIANCE
 from pc_gpu.graph.neighbours import find_slot
 from pc_gpu.jit import helper, inline, kernel
+
+
+@inline
+def _prepare_bound(scratch: Scratch, degree: int, level: int) -> int:
+    floors = scratch.floors
+    for j in range(np.uint64(degree + 1)):
+        for k in range(np.uint64(degree + 1)):
+            floors.rest[j, k] = scratch.block[j, k]
+    n_factors, is_safe = find_floors(floors, degree, level, np.int64(FACTOR_ROUNDS))
+    if not is_safe:
+        return 0
+    for factor in range(np.uint64(n_factors)):
+        for k in range(np.uint64(degree)):
+            scratch.loadings[factor, k] = floors.loadings[factor, k]
+    for depth in range(np.uint64(level - 1)):
+        for k in range(np.uint64(degree)):
+            scratch.weights[depth, k] = 1.0 / floors.values[depth, k]
+    return n_factors
 
 
 @helper
 def _prepare_node(table: Array, form: int, search: SetSearch, x: int, scratch: Scratch) -> int:
     """Gather the block of x. Returns the number of its factors, which is 0 unless its search can use the bound."""
     begin = search.candidate_indptr[x]
-    degree, weights = search.candidate_indptr[x + 1] - begin, scratch.weights
+    degree, work = search.candidate_indptr[x + 1] - begin, scratch.work
     for k in range(0, degree, DOUBLES):
-        store(weights, 0, k, splat(0.0))
-        store(weights, 1, k, splat(-1.0))
+        for depth in range(search.level - 1):
+            store(scratch.weights, depth, k, splat(0.0))
+        store(work, 0, k, splat(-1.0))
     for i in range(degree):
         # The place breaks ties, so that every candidate gets a rank of its own.
         strength = np.fmin(abs(correlation(table, form, x, search.candidates[begin + i])), 1.0)
-        weights[1, i] = math.floor(strength * 1e6) * degree + i
+        work[0, i] = math.floor(strength * 1e6) * degree + i
     for i in range(degree):
         rank = 0
         for k in range(0, degree, DOUBLES):
-            rank += count_bits(bits(load(weights, 1, k) > weights[1, i]))
+            rank += count_bits(bits(load(work, 0, k) > work[0, i]))
         scratch.nodes[rank], scratch.places[rank], scratch.ranks[i] = search.candidates[begin + i], i, rank
     scratch.nodes[degree] = x
     fill_block(table, form, scratch.nodes, degree + 1, scratch.block)
-    return find_floors(scratch, degree, search.level) if search.bounded[x] else 0
+    return _prepare_bound(scratch, degree, search.level) if search.bounded[x] else 0
 
 
 @inline

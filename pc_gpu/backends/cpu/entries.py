@@ -5,9 +5,12 @@ import math
 import numpy as np
 
 from pc_gpu.arrays import Array
-from pc_gpu.backends.cpu.simd import DOUBLES, load, splat, total
+from pc_gpu.backends.cpu.simd import DOUBLES, SQUARE, load, splat, total, transpose
 from pc_gpu.config import MATRIX, SINE_ROWS
 from pc_gpu.jit import helper, inline
+
+# A larger block has enough entries in each row of the matrix to share its cache lines.
+SCATTERED_SIZE = 24
 
 
 @helper
@@ -28,7 +31,11 @@ def correlation(table: Array, form: int, i: int, j: int) -> float:
 @helper
 def fill_block(table: Array, form: int, nodes: Array, size: int, block: Array) -> None:
     """block[i, j] becomes the correlation of nodes[i] and nodes[j], for i and j below `size`."""
-    if form == MATRIX:
+    if form == MATRIX and size > SCATTERED_SIZE:
+        for i in range(np.uint64(size)):
+            for j in range(i):
+                block[i, j] = table[np.uint64(nodes[i]), np.uint64(nodes[j])]
+    elif form == MATRIX:
         for i in range(size):
             for j in range(i):
                 # Reading one triangle of the matrix halves the memory that competes for the cache.
@@ -51,7 +58,11 @@ def fill_block(table: Array, form: int, nodes: Array, size: int, block: Array) -
     for i in range(size if form == SINE_ROWS else 0):
         for j in range(i):
             block[i, j] = _sine(block[i, j])
+    whole = size & -SQUARE
     for i in range(size):
         block[i, i] = 1.0
-        for j in range(i):
-            block[j, i] = block[i, j]
+        for j in range(i & -SQUARE if i < whole else 0, i):
+            block[np.uint64(j), np.uint64(i)] = block[np.uint64(i), np.uint64(j)]
+    for i in range(0, whole, SQUARE):
+        for j in range(0, i, SQUARE):
+            transpose(block, i, j, block, j, i)

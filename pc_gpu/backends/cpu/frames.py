@@ -12,17 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pc_gpu.arrays import Array, aligned, round_up
-from pc_gpu.backends.cpu.simd import DOUBLES, load, splat, store
+from pc_gpu.backends.cpu.floors import Floors, make_floors
+from pc_gpu.backends.cpu.simd import DOUBLES, load, store
+from pc_gpu.backends.cpu.strips import STRIP
 from pc_gpu.backends.device import most_factors
 from pc_gpu.config import MIN_VARIANCE
 from pc_gpu.jit import inline
 
-STRIP = 4 * DOUBLES
 # A frame's rows, its numbers and its counters.
 WITH_X, WITH_Y, WITH_Z, VARIANCE, SCORE, FACTOR, TOP_SCORES, TOP_PLACES, ROWS = range(9)
 KXX, KXY, KYY, KZZ, SHARED_SCORE = range(5)
 PICK, BRANCHED, RANKED, FIRST, LEFT = range(5)
-WORK_ROWS = 7
 
 
 class Scratch(NamedTuple):
@@ -30,41 +30,30 @@ class Scratch(NamedTuple):
     nodes: Array
     places: Array  # where each row of the block stands in the node's list
     ranks: Array  # the reverse of `places`
-    weights: Array  # row 0: 1 / floor, or 0 without floors; rows 1 and 2: work space
+    weights: Array  # per depth: 1 / floor
     loadings: Array  # a row per factor
-    rest: Array  # for finding floors: what the factors leave of the block, with a diagonal of zeros
-    work: Array  # for finding floors
-    tops: Array  # for finding floors: a vector per member
+    work: Array  # two rows
     rows: Array
     numbers: Array
     counters: Array
     best_with: Array  # shared by all threads: the least |r| noted at each of the search's places
+    floors: Floors
+
+
+_NO_FLOORS = make_floors(0, 2)
 
 
 def make_scratch(max_degree: int, max_bounded_degree: int, level: int, best_with: Array) -> Scratch:
     n_factors = most_factors(level) if max_bounded_degree else 0
     # A strip may start at a row's last vector. An odd number of cache lines keeps a column out of one cache set.
-    width = round_up(max(max_degree + 1, n_factors), DOUBLES) + STRIP - DOUBLES | DOUBLES
-    ends = list(accumulate((max_degree + 2, 3, n_factors, max_bounded_degree + 1, WORK_ROWS, level * ROWS), initial=0))
+    width = round_up(max(max_degree + 1, n_factors), DOUBLES) + (STRIP - 1) * DOUBLES | DOUBLES
+    ends = list(accumulate((max_degree + 2, level - 1, n_factors, 2, level * ROWS), initial=0))
     wide = aligned(np.zeros, ends[-1], width)
-    block, weights, loadings, rest, work, rows = (wide[start:end] for start, end in pairwise(ends))
-    (nodes, places, ranks), tops = np.empty((3, width), np.int64), np.empty((level, DOUBLES))
+    block, weights, loadings, work, rows = (wide[start:end] for start, end in pairwise(ends))
+    nodes, places, ranks = np.empty((3, width), np.int64)
     numbers, counters = np.empty((level, 5)), np.empty((level, 5), np.int64)
-    return Scratch(block, nodes, places, ranks, weights, loadings, rest, work, tops, rows, numbers, counters, best_with)
-
-
-@inline
-def combine_rows(matrix: Array, weights: Array, count: int, k: int, target: Array, row: int) -> None:
-    """target[row] = weights[:count] @ matrix[:count], in the STRIP of columns from k on."""
-    u0 = u1 = u2 = u3 = splat(0.0)
-    for j in range(count):
-        w = weights[np.uint64(j)]
-        u0, u1 = u0 + w * load(matrix, j, k), u1 + w * load(matrix, j, k + DOUBLES)
-        u2, u3 = u2 + w * load(matrix, j, k + 2 * DOUBLES), u3 + w * load(matrix, j, k + 3 * DOUBLES)
-    store(target, row, k, u0)
-    store(target, row, k + DOUBLES, u1)
-    store(target, row, k + 2 * DOUBLES, u2)
-    store(target, row, k + 3 * DOUBLES, u3)
+    floors = make_floors(max_bounded_degree, level) if max_bounded_degree else _NO_FLOORS
+    return Scratch(block, nodes, places, ranks, weights, loadings, work, rows, numbers, counters, best_with, floors)
 
 
 @inline

@@ -378,3 +378,17 @@ def multiply_panels(
                 builder.store(builder.load(running), place, align=4)
 
     return types.void(panels, *[types.intp] * 3, sums, types.intp, types.intp, types.boolean), emit
+
+
+@intrinsic
+def lanes_of(typing: Any, matrix: Any) -> Any:
+    """Of the vectors that `load` gives."""
+    lanes = _vector_of(matrix.dtype).lanes
+    return types.int64(matrix), lambda context, builder, signature, values: context.get_constant(types.int64, lanes)
+
+
+@intrinsic
+def splat_for(typing: Any, matrix: Any, value: Any) -> Any:
+    """A vector such as `load` gives."""
+    vector = _vector_of(matrix.dtype)
+    return vector(matrix, value), lambda context, b, signature, values: _broadcast(context, b, values[1], value, vector)
