@@ -8,7 +8,7 @@ import numpy as np
 
 from pc_gpu.arrays import Array
 from pc_gpu.backends.base import Tally
-from pc_gpu.backends.cpu import blas, deep, first_order, float_block, second_order, subsets, tally
+from pc_gpu.backends.cpu import blas, deep, first_order, float_block, heavy, second_order, subsets, tally
 from pc_gpu.backends.cpu.frames import make_scratch
 from pc_gpu.backends.cpu.gathering import Screened, screened_batches
 from pc_gpu.backends.cpu.products import TILE, gram, quantise
@@ -112,7 +112,13 @@ class CpuDevice:
         return self._search_singles(marginal, x, y, marginal.tau1, False) < np.inf
 
     def _search_nodes(
-        self, correlations: Correlations, search: SetSearch, nodes: Array, best_with: Array, screened: Screened | None
+        self,
+        correlations: Correlations,
+        search: SetSearch,
+        nodes: Array,
+        best_with: Array,
+        screened: Screened | None,
+        shared: Array,
     ) -> int:
         """Level 2 needs `screened`. Returns the number of tests."""
         degrees = (search.candidate_indptr[1:] - search.candidate_indptr[:-1])[nodes]
@@ -134,7 +140,7 @@ class CpuDevice:
 
         def work(queue: Array) -> int:
             if screened is not None:
-                scratch = float_block.make_scratch(correlations, screened, sizes[0], best_with)
+                scratch = float_block.make_scratch(correlations, screened, shared, sizes[0], best_with)
                 return second_order.search_pairs(*correlations.operands, search, *tasks, scratch, queue)
             return deep.search_sets(*correlations.operands, search, *tasks, make_scratch(*sizes, best_with), queue)
 
@@ -144,10 +150,14 @@ class CpuDevice:
         self.memory.require(9 * int(search.offsets[-1]), "finding sepsets", "Use a smaller alpha")
         best_with = np.full(search.offsets[-1], np.inf)
         batches: Iterable[tuple[Array, Screened | None]] = [(nodes, None)]
+        shared = heavy.NO_FACTORS
         if search.level == 2:
+            shared = heavy.share_floors(correlations, search, self._workers, self.memory)
             screen = self._last[1] if self._last and self._last[0].correlations is correlations else None
             batches = screened_batches(correlations, screen, search, nodes, self._workers, self.memory)
-        tests = sum(self._search_nodes(correlations, search, some, best_with, screened) for some, screened in batches)
+        tests = sum(
+            self._search_nodes(correlations, search, some, best_with, screened, shared) for some, screened in batches
+        )
         if not search.collect:
             return Findings(tests)
         (places,) = (best_with < np.inf).nonzero()

@@ -7,6 +7,7 @@ import numpy as np
 
 from pc_gpu.arrays import Array, aligned, round_up
 from pc_gpu.backends.cpu.gathering import Screened
+from pc_gpu.backends.cpu.heavy import NO_FACTORS, Bound, make_bound
 from pc_gpu.backends.cpu.panels import SAMPLES_PER_PASS, pack_panels, sines
 from pc_gpu.backends.cpu.products import SCALE
 from pc_gpu.backends.cpu.simd import FLOATS, SQUARE, load, multiply_panels, store, transpose
@@ -17,6 +18,7 @@ from pc_gpu.jit import helper
 
 # Rows for one edge: its far end, if that is no candidate, and the terms of the quick bound.
 FAR_END, SLOPE_X, SLOPE_Y, OWN, SPARE_ROWS = range(5)
+_NO_BOUND = make_bound(NO_FACTORS, FLOATS)
 
 
 class Scratch(NamedTuple):
@@ -30,9 +32,12 @@ class Scratch(NamedTuple):
     screened: Screened
     error: float  # of a scaled covariance
     best_with: Array  # as in frames.py
+    bound: Bound
 
 
-def make_scratch(correlations: Correlations, screened: Screened, max_degree: int, best_with: Array) -> Scratch:
+def make_scratch(
+    correlations: Correlations, screened: Screened, shared: Array, max_degree: int, best_with: Array
+) -> Scratch:
     # An odd number of cache lines per row keeps a column from landing in one cache set.
     width = round_up(max_degree + 1, FLOATS) | FLOATS
     is_product = not (correlations.is_matrix or len(screened.values))
@@ -40,7 +45,8 @@ def make_scratch(correlations: Correlations, screened: Screened, max_degree: int
     both = aligned(np.zeros, width + SPARE_ROWS + samples, width, np.float32)
     block, panels = both[: width + SPARE_ROWS], both[width + SPARE_ROWS :].reshape(-1, FLOATS)
     nodes, slots = np.empty(width, np.int64), np.empty(correlations.n_variables, np.int64)
-    return Scratch(block, panels, nodes, slots, np.array([-1, -1, -1]), screened, pair_error(screened.error), best_with)
+    last_hit, bound = np.array([-1, -1, -1]), make_bound(shared, width) if len(shared) else _NO_BOUND
+    return Scratch(block, panels, nodes, slots, last_hit, screened, pair_error(screened.error), best_with, bound)
 
 
 @helper

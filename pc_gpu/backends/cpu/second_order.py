@@ -12,6 +12,7 @@ import numpy as np
 from pc_gpu.arrays import Array
 from pc_gpu.backends.cpu.entries import correlation
 from pc_gpu.backends.cpu.float_block import FAR_END, OWN, SLOPE_X, SLOPE_Y, Scratch, fill_float_block
+from pc_gpu.backends.cpu.heavy import heavy_among, prepare_bound, score_edge
 from pc_gpu.backends.cpu.simd import (
     FLOATS,
     bits,
@@ -39,6 +40,8 @@ QUICK_ERROR = 4e-6 + LEAST_DEVIATION
 LEAST_START = 1e-7
 # With no more than these, ranking them costs more than it saves.
 FEW_CANDIDATES = 8
+# A heavy candidate's row costs this many candidates' share of the quick bound.
+HEAVY_COST = 4
 
 
 @inline
@@ -177,7 +180,15 @@ def _search_row(
 
 @inline
 def _search_edge(
-    table: Array, form: int, search: SetSearch, scratch: Scratch, slot: int, x: int, degree: int, queue: Array
+    table: Array,
+    form: int,
+    search: SetSearch,
+    scratch: Scratch,
+    slot: int,
+    x: int,
+    degree: int,
+    bounded: bool,
+    queue: Array,
 ) -> int:
     block, edge, other = scratch.block, min(slot, search.mirror[slot]), search.indices[slot]
     y = slot - search.indptr[x]  # its place if all neighbours are candidates
@@ -200,6 +211,16 @@ def _search_edge(
             return tests
         if turn == 0:
             balance = math.sqrt(max(1 - block[y, j] ** 2, 1e-6) / max(1 - block[degree, j] ** 2, 1e-6))
+    cut, heavy = 0.0, degree
+    if bounded:
+        cut, heavy = score_edge(scratch.bound, block, degree, y, max(search.limits[edge], 0.0), scratch.screened.error)
+    if HEAVY_COST * heavy < degree:
+        for k in range(0, degree, FLOATS):
+            rows = heavy_among(scratch.bound, k, cut)
+            while rows and search.limits[edge] >= 0:
+                j, rows, tests = k + lowest_bit(rows), rows & (rows - 1), tests + others - 1
+                _search_row(table, form, search, scratch, slot, degree, y, j, degree)
+        return tests
     # A separator has F between -(limit + tau) reach and (limit - tau) reach. If it can fall, it soon does.
     balance, tau = min(max(balance, 0.25), 4.0), 0.0 if _seeks_least(search) else max(search.limits[edge], 0.0)
     reach, scale, reached = (balance + 1 / balance) / 2, _set_quick_bound(block, degree, y, balance, tau), 0
@@ -236,7 +257,8 @@ def search_pairs(
         candidates = search.candidates[search.candidate_indptr[x] : search.candidate_indptr[x + 1]]
         if n_open:
             fill_float_block(table, form, scratch, candidates, x)
+        bounded = n_open > 0 and prepare_bound(scratch.bound, candidates)
         for slot in slots[:n_open]:
             if not stopped(queue):
-                tests += _search_edge(table, form, search, scratch, slot, x, len(candidates), queue)
+                tests += _search_edge(table, form, search, scratch, slot, x, len(candidates), bounded, queue)
                 search.pending[slot] = stopped(queue) != 0
