@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from pc_gpu.arrays import Array, DeviceArray, aligned, round_up, to_host
+from pc_gpu.backends.cpu.rows import copy_columns
 from pc_gpu.backends.device import Device
 from pc_gpu.config import DOT_ROWS, EXPLAINED_VARIANCE, MATRIX, ROW_MULTIPLE, SINE_ROWS
 from pc_gpu.correlations import Correlations
@@ -18,6 +19,7 @@ from pc_gpu.ranks import rank_rows, rank_sparse_columns
 COVARIANCE_SLACK = 1e-5
 ENTRIES_PER_STEP = 1 << 23
 CACHED_ENTRIES = 1 << 17
+_PLAIN_TYPES = np.dtype(np.float32), np.dtype(np.float64)
 _FILL_GAPS = 'Fill them in, or drop NaN with missing="drop_samples" or missing="drop_variables"'
 
 
@@ -76,11 +78,15 @@ def _unit_rows(dataset: Dataset, basis: Array, device: Device) -> tuple[DeviceAr
     table = aligned(np.zeros, p, width) if xp is np else xp.zeros((p, width))
     scales = xp.empty(p)
     height = max(min(ENTRIES_PER_STEP, CACHED_ENTRIES if xp is np else n * p) // n, 1)
+    is_plain = type(values) is np.ndarray and values.dtype in _PLAIN_TYPES and values.flags.carray
     with np.errstate(invalid="ignore", over="ignore"):
         for top in range(0, p, height):
             span = slice(top, top + height)
             rows = table[span, :n]
-            rows[...] = (xp.asarray(values[:, span].toarray()) if dataset.is_sparse else values[:, span]).T
+            if is_plain:
+                copy_columns(values, top, table[span])
+            else:
+                rows[...] = (xp.asarray(values[:, span].toarray()) if dataset.is_sparse else values[:, span]).T
             ranked = None if dataset.correlation == "pearson" else rank_rows(rows, dataset.correlation, xp)
             scales[span] = device.centre_rows(table[span], n)
             if ranked is not None:

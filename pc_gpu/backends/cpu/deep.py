@@ -30,6 +30,7 @@ from pc_gpu.backends.cpu.frames import (
     condition_pool,
     conditioned_row,
 )
+from pc_gpu.backends.cpu.notes import list_notes, note
 from pc_gpu.backends.cpu.simd import (
     DOUBLES,
     bits,
@@ -112,8 +113,7 @@ def _record(search: SetSearch, scratch: Scratch, slot: int, j: int, k: int, r: f
     search.limits[edge] = min(search.limits[edge], r + search.tie)
     for depth in range(search.level):
         member = scratch.counters[depth, PICK] if depth < search.level - 2 else (j, k)[depth - search.level + 2]
-        place = search.offsets[slot] + scratch.places[member]
-        scratch.best_with[place] = min(scratch.best_with[place], r)
+        note(scratch.notes, scratch.places[member], r)
 
 
 @inline
@@ -260,13 +260,15 @@ def search_sets(
             break
         x = nodes[task]
         begin, end = search.indptr[x], search.indptr[x + 1]
-        degree = search.candidate_indptr[x + 1] - search.candidate_indptr[x]
-        n_factors = np.int64(-1)
+        candidates = search.candidates[search.candidate_indptr[x] : search.candidate_indptr[x + 1]]
+        degree, n_factors = len(candidates), np.int64(-1)
         for slot in range(begin + part[task], end, parts[task]):
             if search.pending[slot] and search.limits[min(slot, search.mirror[slot])] >= 0 and not stopped(queue):
                 if n_factors < 0:
                     n_factors = _prepare_node(table, form, search, x, scratch)
                 row = _row_of(table, form, search, scratch, x, np.int64(search.indices[slot]), degree)
                 tests += _search_edge(search, scratch, slot, row, degree, n_factors, queue)
+                if search.collect:
+                    list_notes(scratch.notes, search, slot, candidates)
                 search.pending[slot] = stopped(queue) != 0
     return tests

@@ -11,12 +11,13 @@ from pc_gpu.backends.base import Tally
 from pc_gpu.backends.cpu import blas, deep, first_order, float_block, heavy, second_order, subsets, tally
 from pc_gpu.backends.cpu.frames import make_scratch
 from pc_gpu.backends.cpu.gathering import Screened, screened_batches
+from pc_gpu.backends.cpu.notes import BYTES_PER_NOTE, NO_NOTES, Notes
 from pc_gpu.backends.cpu.products import TILE, gram, quantise
 from pc_gpu.backends.cpu.rows import centre_rows
 from pc_gpu.backends.cpu.screen import STRONG, Screen, build_screen
 from pc_gpu.backends.cpu.simd import FLOATS, SHORTS
 from pc_gpu.backends.cpu.workers import INLINE_COST, Workers
-from pc_gpu.backends.device import Findings, Marginal, Resources, SetSearch
+from pc_gpu.backends.device import ALL_TIE, Findings, Marginal, Resources, SetSearch
 from pc_gpu.backends.splitting import SHARES_EACH, Tasks, edge_cost, edge_costs, split_nodes
 from pc_gpu.correlations import Correlations
 from pc_gpu.graph.neighbours import Neighbours
@@ -116,9 +117,9 @@ class CpuDevice:
         correlations: Correlations,
         search: SetSearch,
         nodes: Array,
-        best_with: Array,
+        notes: Notes,
         screened: Screened | None,
-        shared: Array,
+        shared: Array | None,
     ) -> int:
         """Level 2 needs `screened`. Returns the number of tests."""
         degrees = (search.candidate_indptr[1:] - search.candidate_indptr[:-1])[nodes]
@@ -139,31 +140,39 @@ class CpuDevice:
             self.memory.require(blocks, f"a neighbourhood of {sizes[0]:,} variables", "Use fewer threads")
 
         def work(queue: Array) -> int:
+            own = notes.for_thread(sizes[0])
             if screened is not None:
-                scratch = float_block.make_scratch(correlations, screened, shared, sizes[0], best_with)
-                return second_order.search_pairs(*correlations.operands, search, *tasks, scratch, queue)
-            return deep.search_sets(*correlations.operands, search, *tasks, make_scratch(*sizes, best_with), queue)
+                scratch = float_block.make_scratch(correlations, screened, sizes[0], own)
+                bound = None if shared is None else heavy.make_bound(shared, sizes[0])
+                return second_order.search_pairs(*correlations.operands, search, *tasks, scratch, bound, queue)
+            return deep.search_sets(*correlations.operands, search, *tasks, make_scratch(*sizes, own), queue)
 
         return sum(self._workers.run(work, len(tasks.nodes), cost))
 
-    def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> Findings:
-        self.memory.require(9 * int(search.offsets[-1]), "finding sepsets", "Use a smaller alpha")
-        best_with = np.full(search.offsets[-1], np.inf)
+    def _search_batches(self, correlations: Correlations, search: SetSearch, nodes: Array, notes: Notes) -> int:
         batches: Iterable[tuple[Array, Screened | None]] = [(nodes, None)]
-        shared = heavy.NO_FACTORS
+        shared = None
         if search.level == 2:
             shared = heavy.share_floors(correlations, search, self._workers, self.memory)
             screen = self._last[1] if self._last and self._last[0].correlations is correlations else None
             batches = screened_batches(correlations, screen, search, nodes, self._workers, self.memory)
-        tests = sum(
-            self._search_nodes(correlations, search, some, best_with, screened, shared) for some, screened in batches
+        return sum(
+            self._search_nodes(correlations, search, some, notes, screened, shared) for some, screened in batches
         )
+
+    def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> Findings:
         if not search.collect:
-            return Findings(tests)
-        (places,) = (best_with < np.inf).nonzero()
-        slots = search.offsets.searchsorted(places, side="right") - 1
-        members = search.candidates[search.candidate_indptr[search.owners(slots)] + places - search.offsets[slots]]
-        return Findings(tests, slots, members, best_with[places])
+            return Findings(self._search_batches(correlations, search, nodes, NO_NOTES))
+        # Enough unless sets tie.
+        room = int(search.offsets[-1]) if search.tie >= ALL_TIE else search.level * len(search.indices)
+        pending = search.pending.copy()
+        while True:
+            self.memory.require(BYTES_PER_NOTE * room, "finding sepsets", "Use a smaller alpha")
+            notes = Notes.with_room(room)
+            tests = self._search_batches(correlations, search, nodes, notes)
+            if notes.n_noted <= room:
+                return notes.findings(tests)
+            room, search.pending[:] = notes.n_noted, pending
 
     def tally_subsets(self, correlations: Correlations, pools: Array, tasks: Array, sizes: Array) -> Tally:
         shape, size, depth = (2, len(tasks), 2), pools.shape[1] + 3, sizes.shape[1]

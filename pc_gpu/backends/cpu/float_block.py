@@ -7,7 +7,7 @@ import numpy as np
 
 from pc_gpu.arrays import Array, aligned, round_up
 from pc_gpu.backends.cpu.gathering import Screened
-from pc_gpu.backends.cpu.heavy import NO_FACTORS, Bound, make_bound
+from pc_gpu.backends.cpu.notes import Notes
 from pc_gpu.backends.cpu.panels import SAMPLES_PER_PASS, pack_panels, sines
 from pc_gpu.backends.cpu.products import SCALE
 from pc_gpu.backends.cpu.simd import FLOATS, SQUARE, load, multiply_panels, store, transpose
@@ -18,7 +18,6 @@ from pc_gpu.jit import helper
 
 # Rows for one edge: its far end, if that is no candidate, and the terms of the quick bound.
 FAR_END, SLOPE_X, SLOPE_Y, OWN, SPARE_ROWS = range(5)
-_NO_BOUND = make_bound(NO_FACTORS, FLOATS)
 
 
 class Scratch(NamedTuple):
@@ -31,13 +30,10 @@ class Scratch(NamedTuple):
     last_hit: Array  # its slot and members: the search for the least meets the leading set again and again
     screened: Screened
     error: float  # of a scaled covariance
-    best_with: Array  # as in frames.py
-    bound: Bound
+    notes: Notes
 
 
-def make_scratch(
-    correlations: Correlations, screened: Screened, shared: Array, max_degree: int, best_with: Array
-) -> Scratch:
+def make_scratch(correlations: Correlations, screened: Screened, max_degree: int, notes: Notes) -> Scratch:
     # An odd number of cache lines per row keeps a column from landing in one cache set.
     width = round_up(max_degree + 1, FLOATS) | FLOATS
     is_product = not (correlations.is_matrix or len(screened.values))
@@ -45,8 +41,8 @@ def make_scratch(
     both = aligned(np.zeros, width + SPARE_ROWS + samples, width, np.float32)
     block, panels = both[: width + SPARE_ROWS], both[width + SPARE_ROWS :].reshape(-1, FLOATS)
     nodes, slots = np.empty(width, np.int64), np.empty(correlations.n_variables, np.int64)
-    last_hit, bound = np.array([-1, -1, -1]), make_bound(shared, width) if len(shared) else _NO_BOUND
-    return Scratch(block, panels, nodes, slots, last_hit, screened, pair_error(screened.error), best_with, bound)
+    last_hit = np.array([-1, -1, -1])
+    return Scratch(block, panels, nodes, slots, last_hit, screened, pair_error(screened.error), notes)
 
 
 @helper

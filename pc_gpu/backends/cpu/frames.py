@@ -13,6 +13,7 @@ import numpy as np
 
 from pc_gpu.arrays import Array, aligned, round_up
 from pc_gpu.backends.cpu.floors import Floors, make_floors
+from pc_gpu.backends.cpu.notes import Notes
 from pc_gpu.backends.cpu.simd import DOUBLES, load, store
 from pc_gpu.backends.cpu.strips import STRIP
 from pc_gpu.backends.device import most_factors
@@ -36,14 +37,14 @@ class Scratch(NamedTuple):
     rows: Array
     numbers: Array
     counters: Array
-    best_with: Array  # shared by all threads: the least |r| noted at each of the search's places
+    notes: Notes
     floors: Floors
 
 
 _NO_FLOORS = make_floors(0, 2)
 
 
-def make_scratch(max_degree: int, max_bounded_degree: int, level: int, best_with: Array) -> Scratch:
+def make_scratch(max_degree: int, max_bounded_degree: int, level: int, notes: Notes) -> Scratch:
     n_factors = most_factors(level) if max_bounded_degree else 0
     # A strip may start at a row's last vector. An odd number of cache lines keeps a column out of one cache set.
     width = round_up(max(max_degree + 1, n_factors), DOUBLES) + (STRIP - 1) * DOUBLES | DOUBLES
@@ -53,7 +54,7 @@ def make_scratch(max_degree: int, max_bounded_degree: int, level: int, best_with
     nodes, places, ranks = np.empty((3, width), np.int64)
     numbers, counters = np.empty((level, 5)), np.empty((level, 5), np.int64)
     floors = make_floors(max_bounded_degree, level) if max_bounded_degree else _NO_FLOORS
-    return Scratch(block, nodes, places, ranks, weights, loadings, work, rows, numbers, counters, best_with, floors)
+    return Scratch(block, nodes, places, ranks, weights, loadings, work, rows, numbers, counters, notes, floors)
 
 
 @inline

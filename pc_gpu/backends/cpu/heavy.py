@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pc_gpu.arrays import Array, aligned
+from pc_gpu.arrays import Array, aligned, round_up
 from pc_gpu.backends.cpu.bound import balance_ends, find_common, score_candidates
 from pc_gpu.backends.cpu.floors import find_floors, make_floors
 from pc_gpu.backends.cpu.frames import FIRST, KXY, LEFT, ROWS, SCORE, VARIANCE, WITH_X, WITH_Y
@@ -26,13 +26,12 @@ from pc_gpu.memory import Budget
 LEAST_DEGREE, TESTS_PER_ENTRY = 96, 2000
 # A candidate with a lower floor is always heavy, which keeps the scores' errors small.
 USABLE_FLOOR = 0.01
-NO_FACTORS = np.empty((0, 0), np.float32)
 
 
 class Bound(NamedTuple):
     """The first frame of a deep search, as in frames.py."""
 
-    shared: Array  # per variable: 1 / floor or else 0, and then its loadings. No rows if the bound is not used
+    shared: Array  # per variable: 1 / floor or else 0, and then its loadings
     least_degree: int
     weights: Array
     loadings: Array
@@ -42,14 +41,14 @@ class Bound(NamedTuple):
     counters: Array
 
 
-def share_floors(correlations: Correlations, search: SetSearch, workers: Workers, memory: Budget) -> Array:
-    """For `Bound.shared`."""
+def share_floors(correlations: Correlations, search: SetSearch, workers: Workers, memory: Budget) -> Array | None:
+    """For `Bound.shared`, if the bound pays."""
     if not (correlations.is_matrix and correlations.definite) or len(search.candidates) < 2 * LEAST_DEGREE:
-        return NO_FACTORS
+        return None
     degrees, size = np.diff(search.candidate_indptr), int(search.candidates.max()) + 1
     tests = (np.diff(search.indptr) * (degrees >= LEAST_DEGREE)) @ degrees**2.0 / 2
     if tests <= TESTS_PER_ENTRY * size * size or not memory.fits(4 * (size + 128) ** 2):
-        return NO_FACTORS
+        return None
     floors = make_floors(size, 2)
     floors.rest[:size, :size] = correlations.table[:size, :size]
     ((n_factors, _),) = workers.run(lambda _: find_floors(floors, size, 2, 1), 1, 10 * size * size)
@@ -58,24 +57,20 @@ def share_floors(correlations: Correlations, search: SetSearch, workers: Workers
     return np.concatenate([weights, floors.loadings[:n_factors, :size]]).T.copy()
 
 
-def make_bound(shared: Array, width: int) -> Bound:
-    height, width = shared.shape[1], width + (STRIP - 1) * FLOATS | FLOATS
+def make_bound(shared: Array, max_degree: int) -> Bound:
+    height, width = shared.shape[1], round_up(max_degree, FLOATS) + (STRIP - 1) * FLOATS | FLOATS
     wide = aligned(np.zeros, height + 2 + ROWS, width, np.float32)
     parts = wide[:1], wide[1:height], wide[height : height + 2], wide[height + 2 :]
     return Bound(shared, LEAST_DEGREE, *parts, np.empty((1, 5)), np.zeros((1, 5), np.int64))
 
 
 @inline
-def prepare_bound(bound: Bound, candidates: Array) -> bool:
-    """Whether this node's edges can use it."""
-    if not len(bound.shared) or len(candidates) < bound.least_degree:
-        return False
+def prepare_bound(bound: Bound, candidates: Array) -> None:
     for k in range(np.uint64(len(candidates))):
         known = bound.shared[np.uint64(candidates[k])]
         bound.weights[0, k] = known[0]
         for factor in range(np.uint64(len(bound.loadings))):
             bound.loadings[factor, k] = known[1:][factor]
-    return True
 
 
 @helper

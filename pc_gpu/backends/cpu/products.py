@@ -72,7 +72,7 @@ def quantise(marginal: Marginal, workers: Workers) -> tuple[Array, Array]:
         _quantise_tiles(*correlations.operands, n_regulators, panels, values, transposed, sums, queue)
 
     n_tiles = -(-height // tile) * -(-width // tile)
-    workers.run(work, n_tiles, height * width * (2 if correlations.is_matrix else 2 + table.shape[1] / 16))
+    workers.run(work, n_tiles, height * width * (4 if correlations.is_matrix else 4 + table.shape[1] / 8))
     return values, transposed
 
 

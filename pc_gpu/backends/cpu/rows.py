@@ -3,7 +3,7 @@
 import math
 
 from pc_gpu.arrays import Array
-from pc_gpu.backends.cpu.simd import DOUBLES, largest, load, maximum, splat, store, total
+from pc_gpu.backends.cpu.simd import DOUBLES, SQUARE, largest, load, maximum, splat, store, total, transpose
 from pc_gpu.jit import kernel
 
 
@@ -35,3 +35,15 @@ def centre_rows(rows: Array, n: int, spreads: Array) -> None:
         inverse, spreads[i] = 1 / (length + (length == 0)), half_range * (length / math.sqrt(n))
         for s in range(0, width, DOUBLES):
             store(rows, i, s, (load(rows, i, s) - mean) * inverse)
+
+
+@kernel
+def copy_columns(values: Array, first: int, rows: Array) -> None:
+    """rows[i, s] = values[s, first + i], a square at a time."""
+    n, count = len(values), len(rows)
+    for s in range(0, n & -SQUARE, SQUARE):
+        for i in range(0, count & -SQUARE, SQUARE):
+            transpose(values, s, first + i, rows, i, s)
+    for i in range(count):
+        for s in range(n & -SQUARE if i < count & -SQUARE else 0, n):
+            rows[i, s] = values[s, first + i]

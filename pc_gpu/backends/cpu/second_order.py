@@ -12,7 +12,8 @@ import numpy as np
 from pc_gpu.arrays import Array
 from pc_gpu.backends.cpu.entries import correlation
 from pc_gpu.backends.cpu.float_block import FAR_END, OWN, SLOPE_X, SLOPE_Y, Scratch, fill_float_block
-from pc_gpu.backends.cpu.heavy import heavy_among, prepare_bound, score_edge
+from pc_gpu.backends.cpu.heavy import Bound, heavy_among, prepare_bound, score_edge
+from pc_gpu.backends.cpu.notes import list_notes, note
 from pc_gpu.backends.cpu.simd import (
     FLOATS,
     bits,
@@ -51,9 +52,9 @@ def _seeks_least(search: SetSearch) -> bool:
 
 
 @inline
-def _note_members(search: SetSearch, scratch: Scratch, slot: int, j: int, k: int, r: float) -> None:
-    for place in search.offsets[slot] + j, search.offsets[slot] + k:
-        scratch.best_with[place] = min(scratch.best_with[place], r)
+def _note_members(scratch: Scratch, j: int, k: int, r: float) -> None:
+    note(scratch.notes, j, r)
+    note(scratch.notes, k, r)
 
 
 @helper
@@ -73,7 +74,7 @@ def _decide(table: Array, form: int, search: SetSearch, scratch: Scratch, slot: 
         found = abs(xy) / math.sqrt(xx * yy)
         search.limits[edge] = min(limit, found + search.tie) if search.collect else -1.0
         if search.collect:
-            _note_members(search, scratch, slot, j, k, found)
+            _note_members(scratch, j, k, found)
             last[0], last[1], last[2] = slot, first, second
 
 
@@ -173,7 +174,7 @@ def _search_row(
         if _seeks_least(search) or not _surely_separates(block, degree, y, j, k, limit, error):
             _decide(table, form, search, scratch, slot, scratch.nodes[degree], j, k)
         elif search.collect:
-            _note_members(search, scratch, slot, j, k, limit)
+            _note_members(scratch, j, k, limit)
         else:
             search.limits[edge] = -1.0
 
@@ -187,7 +188,7 @@ def _search_edge(
     slot: int,
     x: int,
     degree: int,
-    bounded: bool,
+    bound: Bound | None,
     queue: Array,
 ) -> int:
     block, edge, other = scratch.block, min(slot, search.mirror[slot]), search.indices[slot]
@@ -211,16 +212,15 @@ def _search_edge(
             return tests
         if turn == 0:
             balance = math.sqrt(max(1 - block[y, j] ** 2, 1e-6) / max(1 - block[degree, j] ** 2, 1e-6))
-    cut, heavy = 0.0, degree
-    if bounded:
-        cut, heavy = score_edge(scratch.bound, block, degree, y, max(search.limits[edge], 0.0), scratch.screened.error)
-    if HEAVY_COST * heavy < degree:
-        for k in range(0, degree, FLOATS):
-            rows = heavy_among(scratch.bound, k, cut)
-            while rows and search.limits[edge] >= 0:
-                j, rows, tests = k + lowest_bit(rows), rows & (rows - 1), tests + others - 1
-                _search_row(table, form, search, scratch, slot, degree, y, j, degree)
-        return tests
+    if bound is not None and degree >= bound.least_degree:
+        cut, heavy = score_edge(bound, block, degree, y, max(search.limits[edge], 0.0), scratch.screened.error)
+        if HEAVY_COST * heavy < degree:
+            for k in range(0, degree, FLOATS):
+                rows = heavy_among(bound, k, cut)
+                while rows and search.limits[edge] >= 0:
+                    j, rows, tests = k + lowest_bit(rows), rows & (rows - 1), tests + others - 1
+                    _search_row(table, form, search, scratch, slot, degree, y, j, degree)
+            return tests
     # A separator has F between -(limit + tau) reach and (limit - tau) reach. If it can fall, it soon does.
     balance, tau = min(max(balance, 0.25), 4.0), 0.0 if _seeks_least(search) else max(search.limits[edge], 0.0)
     reach, scale, reached = (balance + 1 / balance) / 2, _set_quick_bound(block, degree, y, balance, tau), 0
@@ -241,9 +241,17 @@ def _search_edge(
 
 @kernel
 def search_pairs(
-    table: Array, form: int, search: SetSearch, nodes: Array, parts: Array, part: Array, scratch: Scratch, queue: Array
+    table: Array,
+    form: int,
+    search: SetSearch,
+    nodes: Array,
+    parts: Array,
+    part: Array,
+    scratch: Scratch,
+    bound: Bound | None,
+    queue: Array,
 ) -> int:
-    """As `deep.search_sets`."""
+    """As `deep.search_sets`. The code for a `bound` is compiled only when there is one."""
     tests = 0
     while True:
         task = claim(queue)
@@ -257,8 +265,11 @@ def search_pairs(
         candidates = search.candidates[search.candidate_indptr[x] : search.candidate_indptr[x + 1]]
         if n_open:
             fill_float_block(table, form, scratch, candidates, x)
-        bounded = n_open > 0 and prepare_bound(scratch.bound, candidates)
+            if bound is not None:
+                prepare_bound(bound, candidates)
         for slot in slots[:n_open]:
             if not stopped(queue):
-                tests += _search_edge(table, form, search, scratch, slot, x, len(candidates), bounded, queue)
+                tests += _search_edge(table, form, search, scratch, slot, x, len(candidates), bound, queue)
+                if search.collect:
+                    list_notes(scratch.notes, search, slot, candidates)
                 search.pending[slot] = stopped(queue) != 0

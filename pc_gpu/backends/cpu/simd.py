@@ -309,7 +309,7 @@ def store(typing: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
 
 @intrinsic
 def transpose(typing: Any, source: Any, rows: Any, column: Any, target: Any, top: Any, left: Any) -> Any:
-    """Copy a SQUARE from source[rows, column:] to target[top:, left:], turned round. float64 may become float32.
+    """Copy a SQUARE from source[rows, column:] to target[top:, left:], turned round. Floats may change width.
 
     `rows` is the first of consecutive rows, or an array that starts with the rows.
     """
@@ -327,10 +327,11 @@ def transpose(typing: Any, source: Any, rows: Any, column: Any, target: Any, top
 
         steps, vectors = [context.get_constant(types.intp, i) for i in range(SQUARE)], []
         wanted = ir.VectorType(context.get_data_type(target.dtype), SQUARE)
+        convert = builder.fpext if target.dtype == types.float64 else builder.fptrunc
         for step in steps:
             pointer, stored = address(source, values[0], row_of_source(step), values[2])
             loaded = builder.load(pointer, align=source.dtype.bitwidth // 8, typ=stored)
-            vectors.append(loaded if stored == wanted else builder.fptrunc(loaded, wanted))
+            vectors.append(loaded if stored == wanted else convert(loaded, wanted))
         half = SQUARE // 2
         zips = [[start + i // 2 + i % 2 * SQUARE for i in range(SQUARE)] for start in (0, half)]
         masks = [ir.Constant(ir.VectorType(_INT32, SQUARE), lanes) for lanes in zips]

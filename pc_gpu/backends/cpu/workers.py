@@ -28,6 +28,10 @@ BRIEF_COST = 200 * INLINE_COST
 _NEXT, _STOP = 0, 16
 
 
+def make_queue() -> Array:
+    return np.zeros(2 * _STOP, np.int64)
+
+
 def _place(context: Any, builder: Any, signature: Any, values: Any, place: int) -> Any:
     queue = context.make_array(signature.args[0])(context, builder, values[0])
     return builder.gep(queue.data, [context.get_constant(numba.int64, place)])
@@ -81,7 +85,7 @@ class Workers:
 
     def run(self, work: Callable[[Array], T], n_tasks: int, cost: float) -> list[T]:
         """Call `work(queue)` on each thread. `cost` estimates the operations of all tasks together."""
-        queue = np.zeros(2 * _STOP, np.int64)
+        queue = make_queue()
         if cost < INLINE_COST:
             return [work(queue)]
         if self._turn is not None:
