@@ -24,7 +24,6 @@ from pc_gpu.backends.cpu.frames import (
     Scratch,
 )
 from pc_gpu.backends.cpu.simd import (
-    DOUBLES,
     bits,
     lane,
     lanes_of,
@@ -32,7 +31,6 @@ from pc_gpu.backends.cpu.simd import (
     load,
     lowest_bit,
     maximum,
-    splat,
     splat_for,
     store,
     total,
@@ -103,8 +101,8 @@ def score_candidates(scratch: Scratch, depth: int, degree: int, balance: float, 
 @inline
 def _take_best(rows: Array, frame: int, first: int, degree: int) -> tuple[float, float]:
     """The highest score, which is then struck out, and its place."""
-    highest, starts = splat(-1.0), splat(float(first))
-    for k in range(first, degree, DOUBLES):
+    highest, starts = splat_for(rows, -1.0), splat_for(rows, float(first))
+    for k in range(first, degree, lanes_of(rows)):
         scores = load(rows, frame + SCORE, k)
         highest, starts = maximum(scores, highest), where(scores > highest, k, starts)
     score = largest(highest)

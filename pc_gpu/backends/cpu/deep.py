@@ -32,22 +32,50 @@ from pc_gpu.backends.cpu.frames import (
 )
 from pc_gpu.backends.cpu.notes import list_notes, note
 from pc_gpu.backends.cpu.simd import (
-    DOUBLES,
+    FLOATS,
     bits,
     count_bits,
     lane,
+    lanes_of,
     load,
     lowest_bit,
+    maximum,
     minimum,
-    splat,
+    splat_for,
     store,
     where,
 )
+from pc_gpu.backends.cpu.subsets import partial_correlation
 from pc_gpu.backends.cpu.workers import claim, stopped
 from pc_gpu.backends.device import SetSearch
 from pc_gpu.config import BOUND_SLACK, FACTOR_ROUNDS, LEAST_DEVIATION, MIN_VARIANCE
 from pc_gpu.graph.neighbours import find_slot
 from pc_gpu.jit import helper, inline, kernel
+
+# Float32 gives up on a node whose covariances may be further off.
+MOST_ERROR = 1e-3
+# Its floors must also hold for the correlations and the common factor that it is exact for.
+ROUGH_HEADROOM = 4.0
+
+
+@inline
+def _is_rough(scratch: Scratch) -> bool:
+    return lanes_of(scratch.rows) == FLOATS
+
+
+@inline
+def _rounding_error(scratch: Scratch, degree: int, level: int, n_factors: int) -> float:
+    """Of the ends' covariance given a set.
+
+    Conditioning is exact for slightly different correlations, whose effect is bounded by the sum of the regression's
+    coefficients. The floors bound that.
+    """
+    if not _is_rough(scratch) or not n_factors:
+        return math.inf if _is_rough(scratch) else 0.0
+    heaviest = 0.0
+    for k in range(np.uint64(degree)):
+        heaviest = max(heaviest, scratch.weights[0, k])
+    return (2 * level + 18) * 2.0**-24 * (1 + math.sqrt(level * heaviest)) ** 2
 
 
 @inline
@@ -56,7 +84,9 @@ def _prepare_bound(scratch: Scratch, degree: int, level: int) -> int:
     for j in range(np.uint64(degree + 1)):
         for k in range(np.uint64(degree + 1)):
             floors.rest[j, k] = scratch.block[j, k]
-    n_factors, is_safe = find_floors(floors, degree, level, np.int64(FACTOR_ROUNDS))
+    n_factors, is_safe = find_floors(
+        floors, degree, level, np.int64(FACTOR_ROUNDS), ROUGH_HEADROOM if _is_rough(scratch) else 1.0
+    )
     if not is_safe:
         return 0
     for factor in range(np.uint64(n_factors)):
@@ -72,21 +102,21 @@ def _prepare_bound(scratch: Scratch, degree: int, level: int) -> int:
 def _prepare_node(table: Array, form: int, search: SetSearch, x: int, scratch: Scratch) -> int:
     """Gather the block of x. Returns the number of its factors, which is 0 unless its search can use the bound."""
     begin = search.candidate_indptr[x]
-    degree, work = search.candidate_indptr[x + 1] - begin, scratch.work
-    for k in range(0, degree, DOUBLES):
+    degree, work, rows = search.candidate_indptr[x + 1] - begin, scratch.work, scratch.rows
+    for k in range(0, degree, lanes_of(rows)):
         for depth in range(search.level - 1):
-            store(scratch.weights, depth, k, splat(0.0))
-        store(work, 0, k, splat(-1.0))
+            store(scratch.weights, depth, k, splat_for(rows, 0.0))
+        store(work, 0, k, splat_for(rows, -1.0))
     for i in range(degree):
         # The place breaks ties, so that every candidate gets a rank of its own.
         strength = np.fmin(abs(correlation(table, form, x, search.candidates[begin + i])), 1.0)
-        work[0, i] = math.floor(strength * 1e6) * degree + i
+        work[0, i] = math.floor(strength * ((1 << 24) // degree - 1)) * degree + i
     for i in range(degree):
         rank = 0
-        for k in range(0, degree, DOUBLES):
+        for k in range(0, degree, lanes_of(rows)):
             rank += count_bits(bits(load(work, 0, k) > work[0, i]))
         scratch.nodes[rank], scratch.places[rank], scratch.ranks[i] = search.candidates[begin + i], i, rank
-    scratch.nodes[degree] = x
+    scratch.nodes[degree] = scratch.members[0] = x
     fill_block(table, form, scratch.nodes, degree + 1, scratch.block)
     return _prepare_bound(scratch, degree, search.level) if search.bounded[x] else 0
 
@@ -103,21 +133,38 @@ def _row_of(table: Array, form: int, search: SetSearch, scratch: Scratch, x: int
 
 
 @helper
-def _record(search: SetSearch, scratch: Scratch, slot: int, j: int, k: int, r: float) -> None:
+def _record(table: Array, form: int, search: SetSearch, scratch: Scratch, slot: int, j: int, k: int, r: float) -> None:
     """A set within the limit: it ends the edge's search, or is noted for its members and lowers the limit."""
-    edge = min(slot, search.mirror[slot])
+    edge, members, level = min(slot, search.mirror[slot]), scratch.members, search.level
+    scratch.counters[level - 2, PICK], scratch.counters[level - 1, PICK] = j, k
+    if _is_rough(scratch):
+        members[1] = search.indices[slot]
+        for depth in range(level):
+            members[2 + depth] = scratch.nodes[scratch.counters[depth, PICK]]
+        r = abs(partial_correlation(table, form, members, level + 2, scratch.exact))
+        if not r <= search.limits[edge]:
+            return
     if not search.collect:
         search.limits[edge] = -1.0
         return
     # Both ends may write at once. The loser only leaves the limit higher than it could be.
     search.limits[edge] = min(search.limits[edge], r + search.tie)
-    for depth in range(search.level):
-        member = scratch.counters[depth, PICK] if depth < search.level - 2 else (j, k)[depth - search.level + 2]
-        note(scratch.notes, scratch.places[member], r)
+    for depth in range(level):
+        note(scratch.notes, scratch.places[scratch.counters[depth, PICK]], r)
 
 
 @inline
-def _test_pairs(search: SetSearch, scratch: Scratch, slot: int, degree: int, need: float, definite: bool) -> int:
+def _test_pairs(
+    table: Array,
+    form: int,
+    search: SetSearch,
+    scratch: Scratch,
+    slot: int,
+    degree: int,
+    need: float,
+    error: float,
+    definite: bool,
+) -> int:
     """Pick the last two members in every way that the bound leaves open. Returns the number of tests."""
     block, rows, depth = scratch.block, scratch.rows, search.level - 2
     edge, frame = min(slot, search.mirror[slot]), depth * ROWS
@@ -126,14 +173,14 @@ def _test_pairs(search: SetSearch, scratch: Scratch, slot: int, degree: int, nee
     cut, chooser = -math.inf, frame + VARIANCE
     if need > 0:
         heavy = 0
-        for k in range(first, degree, DOUBLES):
+        for k in range(first, degree, lanes_of(rows)):
             heavy += count_bits(bits(load(rows, frame + SCORE, k) >= need / 2))
         if not heavy:
             return 0
         if 2 * heavy <= left:
             cut, chooser = need / 2, frame + SCORE
     tests = 0
-    for start in range(first, degree, DOUBLES):
+    for start in range(first, degree, lanes_of(rows)):
         is_chosen, limit = load(rows, chooser, start) >= cut, search.limits[edge]
         chosen, taken = bits(is_chosen), 0
         if limit < 0:
@@ -145,7 +192,7 @@ def _test_pairs(search: SetSearch, scratch: Scratch, slot: int, degree: int, nee
         defined, inverses, slopes_x, slopes_y, kxxs, kxys, kyys = condition(
             scratch.numbers, depth, load(rows, frame + WITH_X, start), load(rows, frame + WITH_Y, start), variances
         )
-        reaches = math.sqrt(kxxs * kyys)
+        reaches = math.sqrt((kxxs + error) * (kyys + error))
         while chosen and left > 1:
             i = lowest_bit(chosen)
             j, chosen, taken, left = start + i, chosen & (chosen - 1), taken | 1 << i, left - 1
@@ -154,8 +201,8 @@ def _test_pairs(search: SetSearch, scratch: Scratch, slot: int, degree: int, nee
                 continue
             tests += left
             inverse, slope_x, slope_y = lane(inverses, i), lane(slopes_x, i), lane(slopes_y, i)
-            kxx, kxy, kyy, reach = lane(kxxs, i), lane(kxys, i), lane(kyys, i), limit * lane(reaches, i)
-            for k in range(first, degree, DOUBLES):
+            kxx, kxy, kyy, reach = lane(kxxs, i), lane(kxys, i), lane(kyys, i), limit * lane(reaches, i) + error
+            for k in range(first, degree, lanes_of(rows)):
                 row = conditioned_row(block, rows, depth, j, k)
                 a, b = load(rows, frame + WITH_X, k) - slope_x * row, load(rows, frame + WITH_Y, k) - slope_y * row
                 v = load(rows, frame + VARIANCE, k) - row * row * inverse
@@ -172,11 +219,12 @@ def _test_pairs(search: SetSearch, scratch: Scratch, slot: int, degree: int, nee
                 undefined = suspects & bits((v <= MIN_VARIANCE) | (minimum(xx, yy) <= MIN_VARIANCE * v))
                 if undefined:
                     search.undefined[edge] = True
-                hits = suspects & ~undefined & bits(xy * xy <= limit * limit * xx * yy)
+                gap = maximum(abs(xy) - error * v, 0.0)
+                hits = suspects & ~undefined & bits(gap * gap <= limit * limit * (xx + error * v) * (yy + error * v))
                 while hits:
                     last, hits = lowest_bit(hits), hits & (hits - 1)
                     r = abs(lane(xy, last)) / math.sqrt(lane(xx, last) * lane(yy, last))
-                    _record(search, scratch, slot, j, k + last, r)
+                    _record(table, form, search, scratch, slot, j, k + last, r)
                     limit = search.limits[edge]
                     if limit < 0:
                         return tests
@@ -186,16 +234,25 @@ def _test_pairs(search: SetSearch, scratch: Scratch, slot: int, degree: int, nee
 
 @inline
 def _search_edge(
-    search: SetSearch, scratch: Scratch, slot: int, y: int, degree: int, n_factors: int, queue: Array
+    table: Array,
+    form: int,
+    search: SetSearch,
+    scratch: Scratch,
+    slot: int,
+    y: int,
+    degree: int,
+    n_factors: int,
+    error: float,
+    queue: Array,
 ) -> int:
     block, rows, numbers, counters = scratch.block, scratch.rows, scratch.numbers, scratch.counters
     edge, bounded = min(slot, search.mirror[slot]), n_factors > 0
-    for k in range(0, degree, DOUBLES):
+    for k in range(0, degree, lanes_of(rows)):
         store(rows, WITH_X, k, load(block, degree, k))
         store(rows, WITH_Y, k, load(block, y, k))
-        store(rows, WITH_Z, k, splat(0.0))
-        store(rows, VARIANCE, k, splat(1.0))
-    for k in range(degree, (degree + DOUBLES - 1) & -DOUBLES):
+        store(rows, WITH_Z, k, splat_for(rows, 0.0))
+        store(rows, VARIANCE, k, splat_for(rows, 1.0))
+    for k in range(degree, (degree + lanes_of(rows) - 1) & -lanes_of(rows)):
         rows[VARIANCE, k] = math.nan
     if y < degree:
         rows[VARIANCE, y] = math.nan
@@ -210,14 +267,15 @@ def _search_edge(
         frame, wanted, first = depth * ROWS, search.level - depth, counters[depth, FIRST]
         kxx, kxy, kyy = numbers[depth, KXX], numbers[depth, KXY], numbers[depth, KYY]
         limit = search.limits[edge]
-        need = (abs(kxy) - limit * math.sqrt(kxx * kyy) - BOUND_SLACK) * (1 + limit) if bounded else -1.0
+        reach = limit * math.sqrt((kxx + error) * (kyy + error)) + error + BOUND_SLACK
+        need = (abs(kxy) - reach) * (1 + limit) if bounded else -1.0
         if entering:
             counters[depth, BRANCHED] = counters[depth, RANKED] = 0
             is_scored = need > 0 or wanted > 2
             numbers[depth, SHARED_SCORE] = score_candidates(scratch, depth, degree, balance, wanted) if is_scored else 0
         need -= numbers[depth, SHARED_SCORE]
         if wanted == 2:
-            tests += _test_pairs(search, scratch, slot, degree, need, bounded or search.definite)
+            tests += _test_pairs(table, form, search, scratch, slot, degree, need, error, bounded or search.definite)
             depth, entering = depth - 1, False
             continue
         j, entering = next_branch(scratch, depth, degree, wanted, need), False
@@ -232,8 +290,8 @@ def _search_edge(
         if not defined:
             search.undefined[edge] = True
             continue
-        while not bits(load(rows, frame + VARIANCE, first) >= -math.inf) and first + DOUBLES < degree:
-            first += DOUBLES
+        while not bits(load(rows, frame + VARIANCE, first) >= -math.inf) and first + lanes_of(rows) < degree:
+            first += lanes_of(rows)
         condition_pool(scratch, depth, j, first, degree, inverse, slope_x, slope_y)
         depth, entering = depth + 1, True
         numbers[depth, KXX], numbers[depth, KXY], numbers[depth, KYY] = kxx, kxy, kyy
@@ -252,7 +310,10 @@ def search_sets(
     scratch: Scratch,
     queue: Array,
 ) -> int:
-    """Task t searches every parts[t]-th edge of nodes[t], from edge part[t] on. Returns the number of tests."""
+    """Task t searches every parts[t]-th edge of nodes[t], from edge part[t] on. Returns the number of tests.
+
+    A float32 scratch only screens sets, and leaves a node pending if its floors are too low for that.
+    """
     tests = 0
     while True:
         task = claim(queue)
@@ -261,13 +322,16 @@ def search_sets(
         x = nodes[task]
         begin, end = search.indptr[x], search.indptr[x + 1]
         candidates = search.candidates[search.candidate_indptr[x] : search.candidate_indptr[x + 1]]
-        degree, n_factors = len(candidates), np.int64(-1)
+        degree, n_factors, error = len(candidates), np.int64(-1), 0.0
         for slot in range(begin + part[task], end, parts[task]):
             if search.pending[slot] and search.limits[min(slot, search.mirror[slot])] >= 0 and not stopped(queue):
                 if n_factors < 0:
                     n_factors = _prepare_node(table, form, search, x, scratch)
+                    error = _rounding_error(scratch, degree, search.level, n_factors)
+                if error > MOST_ERROR:
+                    break
                 row = _row_of(table, form, search, scratch, x, np.int64(search.indices[slot]), degree)
-                tests += _search_edge(search, scratch, slot, row, degree, n_factors, queue)
+                tests += _search_edge(table, form, search, scratch, slot, row, degree, n_factors, error, queue)
                 if search.collect:
                     list_notes(scratch.notes, search, slot, candidates)
                 search.pending[slot] = stopped(queue) != 0

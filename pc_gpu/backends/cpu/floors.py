@@ -139,7 +139,7 @@ def _set_values(floors: Floors, degree: int, level: int, least: float, error: fl
 
 
 @kernel
-def find_floors(floors: Floors, degree: int, level: int, rounds: int) -> tuple[int, bool]:
+def find_floors(floors: Floors, degree: int, level: int, rounds: int, headroom: float) -> tuple[int, bool]:
     """Returns the number of factors, and whether every floor is safe, so that none of the node's tests is undefined.
 
     Otherwise only sets of the first row's positive floors are bounded.
@@ -157,7 +157,7 @@ def find_floors(floors: Floors, degree: int, level: int, rounds: int) -> tuple[i
             _remove_factor(floors, n_factors, size)
             n_factors += 1
         # Each factor rounds an entry of at most 2, and its product. The rest covers the floors' own sums.
-        error = (level + 1) * (3 * n_factors + 10) * 2.0**-24
+        error = headroom * (level + 1) * (3 * n_factors + 10) * 2.0**-24
         least, is_safe = _rank_entries(floors, degree, error)
         if least > GOOD_FLOOR:
             break

@@ -14,7 +14,7 @@ import numpy as np
 from pc_gpu.arrays import Array, aligned, round_up
 from pc_gpu.backends.cpu.floors import Floors, make_floors
 from pc_gpu.backends.cpu.notes import Notes
-from pc_gpu.backends.cpu.simd import DOUBLES, load, store
+from pc_gpu.backends.cpu.simd import DOUBLES, FLOATS, lanes_of, load, store
 from pc_gpu.backends.cpu.strips import STRIP
 from pc_gpu.backends.device import most_factors
 from pc_gpu.config import MIN_VARIANCE
@@ -39,22 +39,26 @@ class Scratch(NamedTuple):
     counters: Array
     notes: Notes
     floors: Floors
+    members: Array  # the ends and a set that is to be decided in float64
+    exact: Array  # their block
 
 
 _NO_FLOORS = make_floors(0, 2)
 
 
-def make_scratch(max_degree: int, max_bounded_degree: int, level: int, notes: Notes) -> Scratch:
+def make_scratch(max_degree: int, max_bounded_degree: int, level: int, notes: Notes, is_rough: bool) -> Scratch:
     n_factors = most_factors(level) if max_bounded_degree else 0
+    lanes, dtype = (FLOATS, np.float32) if is_rough else (DOUBLES, np.float64)
     # A strip may start at a row's last vector. An odd number of cache lines keeps a column out of one cache set.
-    width = round_up(max(max_degree + 1, n_factors), DOUBLES) + (STRIP - 1) * DOUBLES | DOUBLES
+    width = round_up(max(max_degree + 1, n_factors), lanes) + (STRIP - 1) * lanes | lanes
     ends = list(accumulate((max_degree + 2, level - 1, n_factors, 2, level * ROWS), initial=0))
-    wide = aligned(np.zeros, ends[-1], width)
+    wide = aligned(np.zeros, ends[-1], width, dtype)
     block, weights, loadings, work, rows = (wide[start:end] for start, end in pairwise(ends))
-    nodes, places, ranks = np.empty((3, width), np.int64)
+    nodes, places, ranks, members = np.empty((4, max(width, level + 2)), np.int64)
     numbers, counters = np.empty((level, 5)), np.empty((level, 5), np.int64)
     floors = make_floors(max_bounded_degree, level) if max_bounded_degree else _NO_FLOORS
-    return Scratch(block, nodes, places, ranks, weights, loadings, work, rows, numbers, counters, notes, floors)
+    exact = members, np.empty((level + 2, level + 2))
+    return Scratch(block, nodes, places, ranks, weights, loadings, work, rows, numbers, counters, notes, floors, *exact)
 
 
 @inline
@@ -85,7 +89,7 @@ def condition_pool(
     block, rows = scratch.block, scratch.rows
     slope_z = rows[frame + WITH_Z, j] * inverse
     scratch.numbers[depth + 1, KZZ] = scratch.numbers[depth, KZZ] - slope_z * rows[frame + WITH_Z, j]
-    for k in range(first, end, DOUBLES):
+    for k in range(first, end, lanes_of(rows)):
         row = conditioned_row(block, rows, depth, j, k)
         store(rows, frame + FACTOR, k, row * root)
         store(rows, child + WITH_X, k, load(rows, frame + WITH_X, k) - slope_x * row)

@@ -51,7 +51,7 @@ def share_floors(correlations: Correlations, search: SetSearch, workers: Workers
         return None
     floors = make_floors(size, 2)
     floors.rest[:size, :size] = correlations.table[:size, :size]
-    ((n_factors, _),) = workers.run(lambda _: find_floors(floors, size, 2, 1), 1, 10 * size * size)
+    ((n_factors, _),) = workers.run(lambda _: find_floors(floors, size, 2, 1, 1.0), 1, 10 * size * size)
     values = floors.values[:, :size]
     weights = np.divide(1, values, out=np.zeros_like(values), where=values >= USABLE_FLOOR)
     return np.concatenate([weights, floors.loadings[:n_factors, :size]]).T.copy()
