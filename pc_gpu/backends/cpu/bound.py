@@ -15,7 +15,6 @@ from pc_gpu.backends.cpu.frames import (
     RANKED,
     ROWS,
     SCORE,
-    TOP_PLACES,
     TOP_SCORES,
     VARIANCE,
     WITH_X,
@@ -24,15 +23,15 @@ from pc_gpu.backends.cpu.frames import (
     Scratch,
 )
 from pc_gpu.backends.cpu.simd import (
-    bits,
-    lane,
+    covering_mask,
     lanes_of,
     largest,
     load,
-    lowest_bit,
     maximum,
     splat_for,
     store,
+    tagged,
+    tagged_place,
     total,
     where,
 )
@@ -94,35 +93,33 @@ def score_candidates(scratch: Scratch, depth: int, degree: int, balance: float, 
     for k in range(first, degree, lanes_of(rows)):
         in_pool, g = _with_mean(scratch, depth, k, balance)
         g -= shift * load(rows, frame + WITH_Z, k)
-        store(rows, frame + SCORE, k, where(in_pool, g * g * load(weights, depth, k), -1.0))
+        store(rows, frame + SCORE, k, where(in_pool, g * g * load(weights, depth, k) + 1e-30, -1.0))
     return shift * shift * variance
 
 
 @inline
-def _take_best(rows: Array, frame: int, first: int, degree: int) -> tuple[float, float]:
-    """The highest score, which is then struck out, and its place."""
-    highest, starts = splat_for(rows, -1.0), splat_for(rows, float(first))
+def _best_below(rows: Array, frame: int, first: int, degree: int, mask: int, ceiling: float) -> float:
+    """The highest tagged score. Striking out the last one instead would make each search wait far longer for it."""
+    highest = splat_for(rows, -1.0)
     for k in range(first, degree, lanes_of(rows)):
-        scores = load(rows, frame + SCORE, k)
-        highest, starts = maximum(scores, highest), where(scores > highest, k, starts)
-    score = largest(highest)
-    i = lowest_bit(bits(highest >= score))
-    start = np.int64(lane(starts, i))
-    rows[frame + SCORE, np.uint64(start + i)] = -1.0
-    return score, start + i
+        scores = tagged(load(rows, frame + SCORE, k), k, mask)
+        highest = maximum(where(ceiling > scores, scores, -1.0), highest)
+    return largest(highest)
 
 
 @inline
 def next_branch(scratch: Scratch, depth: int, degree: int, wanted: int, need: float) -> int:
     """The best candidate that is left, or -1 if the `wanted` best cannot meet the need. Ranks as few as that takes."""
     rows, counters, frame = scratch.rows, scratch.counters[depth], depth * ROWS
-    scores, places, head, reach = rows[frame + TOP_SCORES], rows[frame + TOP_PLACES], np.uint64(counters[BRANCHED]), 0.0
+    scores, head, reach = rows[frame + TOP_SCORES], np.uint64(counters[BRANCHED]), 0.0
+    mask = covering_mask(degree + lanes_of(rows))
     if counters[LEFT] < wanted:
         return -1
     for i in range(wanted):
         rank = head + np.uint64(i)
         if rank == counters[RANKED]:
-            scores[rank], places[rank] = _take_best(rows, frame, counters[FIRST], degree)
+            ceiling = scores[rank - np.uint64(1)] if rank else rows.dtype.type(math.inf)
+            scores[rank] = _best_below(rows, frame, counters[FIRST], degree, mask, ceiling)
             counters[RANKED] += 1
         if reach + (wanted - i) * scores[rank] < need:
             return -1
@@ -130,4 +127,4 @@ def next_branch(scratch: Scratch, depth: int, degree: int, wanted: int, need: fl
         if reach >= need:
             break
     counters[BRANCHED] += 1
-    return int(places[head])
+    return tagged_place(scores[head], mask)

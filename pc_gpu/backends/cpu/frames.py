@@ -21,7 +21,7 @@ from pc_gpu.config import MIN_VARIANCE
 from pc_gpu.jit import inline
 
 # A frame's rows, its numbers and its counters.
-WITH_X, WITH_Y, WITH_Z, VARIANCE, SCORE, FACTOR, TOP_SCORES, TOP_PLACES, ROWS = range(9)
+WITH_X, WITH_Y, WITH_Z, VARIANCE, SCORE, FACTOR, TOP_SCORES, ROWS = range(8)
 KXX, KXY, KYY, KZZ, SHARED_SCORE = range(5)
 PICK, BRANCHED, RANKED, FIRST, LEFT = range(5)
 

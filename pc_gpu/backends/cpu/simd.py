@@ -214,6 +214,16 @@ def count_bits(typing: Any, word: Any) -> Any:
 
 
 @intrinsic
+def covering_mask(typing: Any, word: Any) -> Any:
+    """All bits up to the highest of a positive word."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.lshr(values[0].type(-1), builder.ctlz(values[0], cgutils.true_bit))
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
 def lane_numbers(typing: Any) -> Any:
     """0, 1, 2, ... in float32."""
     numbers = ir.Constant(ir.VectorType(ir.FloatType(), FLOATS), [float(number) for number in range(FLOATS)])
@@ -393,3 +403,28 @@ def splat_for(typing: Any, matrix: Any, value: Any) -> Any:
     """A vector such as `load` gives."""
     vector = _vector_of(matrix.dtype)
     return vector(matrix, value), lambda context, b, signature, values: _broadcast(context, b, values[1], value, vector)
+
+
+@intrinsic
+def tagged(typing: Any, vector: Any, first: Any, mask: Any) -> Any:
+    """Slightly larger floats, whose bits within `mask` tell their places from `first` on. Earlier ones win ties."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = VectorType(types.int64 if vector.lanes == DOUBLES else types.int32, vector.lanes)
+        integers = context.get_value_type(kind)
+        starts, masks = (_broadcast(context, builder, values[i], signature.args[i], kind) for i in (1, 2))
+        tags = builder.sub(masks, builder.add(starts, ir.Constant(integers, list(range(-1, vector.lanes - 1)))))
+        return builder.bitcast(
+            builder.add(builder.or_(builder.bitcast(values[0], integers), masks), tags), values[0].type
+        )
+
+    return vector(vector, first, mask), emit
+
+
+@intrinsic
+def tagged_place(typing: Any, value: Any, mask: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pattern = builder.zext(builder.bitcast(values[0], ir.IntType(value.bitwidth)), values[1].type)
+        return builder.and_(builder.not_(pattern), values[1])
+
+    return types.int64(value, types.int64), emit
