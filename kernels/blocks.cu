@@ -1,5 +1,5 @@
 // Levels 2 and up read a dense block per node: the correlations among its candidates and, last, the node itself.
-// One more row holds the candidates' weights, which start as 0. A node that is to get floors has room for loadings too.
+// One more row holds the candidates' weights, which start as 0. A node that is to get floors has room for their rows.
 
 __device__ inline int block_stride(int degree) { return (degree + BLOCK_ROW_MULTIPLE) & -BLOCK_ROW_MULTIPLE; }
 

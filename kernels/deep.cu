@@ -102,7 +102,7 @@ struct EdgeSearch {
         double *w = row(0, FACTOR), *u = row(0, WITH_Z), variance = 0;
         EACH_CANDIDATE(k, 0) w[k] = with_mean(0, ends, balance, k) * weights()[k];
         ROLLED for (int factor = 0; factor < n_factors; ++factor) {
-            const double* loadings = correlations_of(degree + 2 + factor);
+            const double* loadings = correlations_of(degree + level + factor);
             double along = 0;
             EACH_CANDIDATE(k, 0) along += loadings[k] * w[k];
             along = warp_sum(along), variance += along * along;
@@ -115,11 +115,12 @@ struct EdgeSearch {
     // Bounds how far each candidate can move the ends' covariance towards zero. Returns what they share through z.
     __device__ double score(int depth, const Frame& frame, float balance) {
         const double *u = row(depth, WITH_Z), *variances = row(depth, VARIANCE);
+        const double* raised = correlations_of(degree + 1 + (weights()[0] > 0 ? depth : 0));
         // Any shift is valid, so float32 will do for choosing it.
         float pull = 0, spread = 1e-30f;
         EACH_CANDIDATE(k, frame.first) {
             const double g = row(depth, SCORE)[k] = with_mean(depth, frame.ends, balance, k);
-            if (variances[k] == variances[k]) pull += u[k] * weights()[k] * g, spread += u[k] * weights()[k] * u[k];
+            if (variances[k] == variances[k]) pull += u[k] * raised[k] * g, spread += u[k] * raised[k] * u[k];
         }
         const float picked = (float)(level - depth) / frame.left, most = MAX_SHIFT;
         const float share = fminf(picked + (float)SCORE_SKEW * sqrtf(picked), 1);
@@ -127,7 +128,7 @@ struct EdgeSearch {
         const double shift = fmaxf(fminf(best, most), -most);
         EACH_CANDIDATE(k, frame.first) {
             const double g = row(depth, SCORE)[k] - shift * u[k];
-            row(depth, SCORE)[k] = variances[k] == variances[k] ? key_of(g * g * weights()[k], k) : -1;
+            row(depth, SCORE)[k] = variances[k] == variances[k] ? key_of(g * g * raised[k], k) : -1;
         }
         work += 4 * (degree / WARP + 1);
         __syncwarp();

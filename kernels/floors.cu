@@ -87,7 +87,7 @@ struct Rest {
     }
 
     // Puts the floors into the row PRODUCT. They are safe, and good, if they would be so for sets with one more member,
-    // which may be the node.
+    // which may be the node. DIRECTION gets the share of each variance that those sets leave.
     __device__ void set_floors(int level, bool& safe, bool& good) const {
         EACH_COLUMN(k) row(SQUARE)[k] = sqrt(row(INVERSE)[k]);
         __syncthreads();
@@ -98,12 +98,25 @@ struct Rest {
             row(PRODUCT)[k] = variance - deviation * sum_largest(k, 0, size - 1, level, level - 1);
             const double lower = variance - deviation * sum_largest(k, size - 1, size, level, level);
             safe &= lower > LEAST_FLOOR, good &= lower > GOOD_FLOOR * variance;
+            row(DIRECTION)[k] = lower * row(INVERSE)[k];
         }
         safe = __syncthreads_and(safe), good = __syncthreads_and(good);
     }
+
+    // A member that is picked needs no floor, so it takes most of its entries with the others upon itself.
+    __device__ double raised_floor(int k, int level, int picked, double least) const {
+        const double spare = least / (level - picked);
+        double kept = 1;
+        ROLLED for (int rank = 0; rank < level - 1; ++rank) {
+            const double share = row(TOPS + rank)[k] * row(SQUARE)[k];
+            kept -= rank < level - picked - 1 ? share : share * share / (share + spare);
+        }
+        return kept * row(VARIANCE)[k];
+    }
 };
 
-// A node's weights become 1 / floor, then the number of its factors, and their loadings follow in the rows below.
+// A node's weights become 1 / floor, then the number of its factors. Below follow a row of weights for each number of
+// members that are picked already, and the loadings.
 // The weights stay 0 where it has no floors. Floors also prove that none of its tests is undefined.
 extern "C" __global__ void __launch_bounds__(BLOCK, 2) find_floors(
     double* entries, const int64* starts, int64 first_node, const int64* indptr, const int* candidates,
@@ -112,7 +125,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 2) find_floors(
     for (int64 task = blockIdx.x; task < n_nodes; task += gridDim.x) {
         const int64 x = nodes[task];
         const int degree = blocks.degree(x), size = degree + 1, stride = block_stride(degree);
-        double *weights = blocks.of(x) + (int64)size * stride, *loadings = weights + stride;
+        double *weights = blocks.of(x) + (int64)size * stride, *loadings = weights + (level - 1) * stride;
         const Rest rest = {scratch + blockIdx.x * doubles_each, size};
         __syncthreads();
         EACH_COLUMN(k) rest.row(Rest::VARIANCE)[k] = rest.row(Rest::INVERSE)[k] = 1, loadings[k] = 0;
@@ -127,6 +140,14 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 2) find_floors(
             }
             rest.set_floors(level, safe, good);
         }
-        if (safe) EACH_COLUMN(k) weights[k] = k < degree ? 1 / rest.row(Rest::PRODUCT)[k] : n_factors;
+        if (!safe) continue;
+        double negated_least = -1;
+        EACH_IN_WARP(k) negated_least = fmax(negated_least, -rest.row(Rest::DIRECTION)[k]);
+        const double least = -warp_max(negated_least);
+        EACH_COLUMN(k) {
+            weights[k] = k < degree ? 1 / rest.row(Rest::PRODUCT)[k] : n_factors;
+            ROLLED for (int picked = 1; picked < level - 1; ++picked)
+                weights[(int64)picked * stride + k] = 1 / rest.raised_floor(k, level, picked, least);
+        }
     }
 }

@@ -21,7 +21,7 @@ def round_up(value: int, multiple: int) -> int:
 def aligned(allocate: Callable[..., Array], height: int, width: int, dtype: Any = np.float64) -> Array:
     """A matrix from np.zeros or np.empty that starts on a cache line, so that vector loads straddle none."""
     memory = allocate(height * width * np.dtype(dtype).itemsize + 64, np.uint8)
-    return np.ndarray((height, width), dtype, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % 64)
+    return np.ndarray((height, width), dtype, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % 64)
 
 
 def is_on_gpu(array: object) -> bool:

@@ -55,7 +55,8 @@ def _are_members(found: list[tuple[Array, Array]], pair: Array, member: Array, n
     """`found` has the pairs and the members of best sets, level by level."""
     if not found:
         return np.zeros(len(pair), bool)
-    return are_listed(pair, member, *map(np.concatenate, zip(*found, strict=True)), n_pairs)
+    pairs, members = map(np.concatenate, zip(*found, strict=True))
+    return are_listed(pair, member, pairs, members, n_pairs)
 
 
 def recorded_evidence(

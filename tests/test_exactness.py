@@ -10,13 +10,14 @@ import pc_gpu
 from pc_gpu import fisher
 from pc_gpu.backends import gaussian, plan
 from pc_gpu.backends.choice import open_device
-from pc_gpu.backends.cpu import workers
+from pc_gpu.backends.cpu import heavy, search, workers
 from pc_gpu.backends.cuda import device
 from pc_gpu.backends.device import Resources
 from pc_gpu.config import MATRIX
 from pc_gpu.constraints import Constraints
 from pc_gpu.correlations import Correlations
 from pc_gpu.graph.neighbours import Neighbours
+from tests.conftest import shrink_batches
 from tests.problems import factor_data
 
 PROBLEMS = {"deep": factor_data(45, 2500, 1, factors=4), "wide": factor_data(700, 60, 2, factors=5)}
@@ -54,11 +55,11 @@ def noisy_copies(seed, p):
     return loadings @ loadings.T
 
 
-def opposed_modules(size, strength):
+def opposed_modules(size, strength, count=14):
     """Members that explain more together than apart, in more modules than one round of factors takes."""
-    p = 2 + 14 * size
+    p = 2 + count * size
     shared = np.full((p, p), 0.6)
-    shared[2:, 2:] = np.kron(np.eye(14), np.full((size, size), -strength / (size - 1)))
+    shared[2:, 2:] = np.kron(np.eye(count), np.full((size, size), -strength / (size - 1)))
     shared[:2, 2:] = np.random.default_rng(0).uniform(0.2, 0.3, p - 2) * np.sqrt((1 - strength) / 4)
     return np.triu(shared) + np.triu(shared, 1).T
 
@@ -69,9 +70,63 @@ def test_the_bound_keeps_a_set_that_only_just_separates(backend, level, seed):
     assert_sharp(noisy_copies(seed, 20 if backend == "cpu" else 14), 4, level, backend)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_the_bound_of_level_2_keeps_a_pair_that_only_just_separates(seed, monkeypatch):
+    shrink_batches(monkeypatch)
+    assert_sharp(noisy_copies(seed, 70), 6, 2, "cpu")
+    assert_sharp(opposed_modules(2 + seed % 2, 0.4 + seed // 2 / 2), 2, 2, "cpu")
+
+
+@pytest.mark.parametrize("has_sums", [False, True])
+def test_the_bound_of_level_2_skips_tests_and_changes_nothing(has_sums, monkeypatch):
+    data, known = factor_data(130, 3000, 0, factors=2), pc_gpu.Knowledge(regulators=range(110))
+    if has_sums:
+        data[:, 0], data[:, 3] = data[:, 1] + data[:, 2], data[:, 4] + 0.02 * data[:, 3]
+    results = []
+    for least_degree in 20, 1000:
+        monkeypatch.setattr(heavy, "LEAST_DEGREE", least_degree)
+        monkeypatch.setattr(heavy, "TESTS_PER_ENTRY", 0)
+        results.append(pc_gpu.pc(data, 0.01, backend="cpu", max_level=2, knowledge=known))
+    bounded, plain = results
+    assert_same(bounded, plain)
+    pd.testing.assert_frame_equal(bounded.triples(), plain.triples(), rtol=0, atol=1e-9)
+    assert bounded.undefined_tests == plain.undefined_tests == has_sums
+    assert bounded.levels["tests"][2] < plain.levels["tests"][2] / 2
+
+
+@pytest.mark.parametrize("noise", [1, 0.2, 0.05, 0.01, 0])
+def test_float32_changes_nothing_however_low_the_floors(noise, monkeypatch):
+    data = factor_data(32, 3000, 1, factors=3)
+    data[:, :3] = data[:, 3:6] + data[:, 6:9] + noise * data[:, :3]
+    results = []
+    for least_degree in 1, 1000:
+        monkeypatch.setattr(search, "ROUGH_DEGREE", least_degree)
+        monkeypatch.setattr(search, "ROUGH_NODES", 1)
+        results.append(pc_gpu.pc(data, 0.01, backend="cpu"))
+    assert_same(*results)
+    pd.testing.assert_frame_equal(*(result.triples() for result in results), rtol=0, atol=1e-9)
+    assert results[0].undefined_tests == results[1].undefined_tests
+
+
+def test_every_member_of_tied_sets_is_found(backend):
+    p, matrix = 12, 0.5 + 0.5 * np.eye(12)
+    searcher = open_device(backend, True, Resources.unlimited())
+    correlations = Correlations(searcher.xp.asarray(matrix), MATRIX, True)
+    tests = gaussian.GaussianBackend(correlations, 100, Constraints.none(p), 100, searcher)
+    everyone = Neighbours.from_edges(p, np.column_stack(np.triu_indices(p, 1))).candidates()
+    for level in 2, 3:
+        found = tests.best_sets(everyone, level, np.array([[0, 1]]))
+        assert sorted(found.member) == sorted([*range(2, p)] * 2)
+
+
 @pytest.mark.parametrize(("size", "strength"), [(2, 0.4), (2, 0.9), (3, 0.5), (3, 0.9)])
 def test_floors_allow_for_what_the_factors_leave(backend, size, strength):
     assert_sharp(opposed_modules(size, strength), 2, 3, backend)
+
+
+@pytest.mark.parametrize("strength", [0.3, 0.6])
+def test_floors_allow_for_the_members_that_are_picked(real_backend, strength):
+    assert_sharp(opposed_modules(4, strength, count=9), 2, 4, real_backend)
 
 
 def assert_sharp(matrix, n_ends, level, backend):

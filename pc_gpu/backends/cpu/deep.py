@@ -1,4 +1,7 @@
-"""Levels 3 and up on the CPU: a branch-and-bound search over sets of a node's neighbours (docs/algorithm.md)."""
+"""Levels 3 and up on the CPU: a branch-and-bound search over sets of a node's neighbours (docs/algorithm.md).
+
+The same code runs in float64, or roughly, in float32, where it only screens the sets.
+"""
 
 import math
 

@@ -1,36 +1,23 @@
 """Launches the CPU kernels."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pc_gpu.arrays import Array
 from pc_gpu.backends.base import Tally
-from pc_gpu.backends.cpu import blas, deep, first_order, float_block, heavy, second_order, subsets, tally
-from pc_gpu.backends.cpu.frames import make_scratch
-from pc_gpu.backends.cpu.gathering import Screened, screened_batches
-from pc_gpu.backends.cpu.notes import BYTES_PER_NOTE, NO_NOTES, Notes
+from pc_gpu.backends.cpu import blas, first_order, subsets, tally
 from pc_gpu.backends.cpu.products import TILE, gram, quantise
 from pc_gpu.backends.cpu.rows import centre_rows
 from pc_gpu.backends.cpu.screen import STRONG, Screen, build_screen
+from pc_gpu.backends.cpu.search import LevelSearch
 from pc_gpu.backends.cpu.simd import FLOATS, SHORTS
-from pc_gpu.backends.cpu.workers import INLINE_COST, Workers
-from pc_gpu.backends.device import ALL_TIE, Findings, Marginal, Resources, SetSearch
-from pc_gpu.backends.splitting import SHARES_EACH, Tasks, edge_cost, edge_costs, split_nodes
+from pc_gpu.backends.cpu.workers import Workers
+from pc_gpu.backends.device import Findings, Marginal, Resources, SetSearch
 from pc_gpu.correlations import Correlations
 from pc_gpu.graph.neighbours import Neighbours
 from pc_gpu.standardising import CACHED_ENTRIES
-
-# Beside one that level 2 only screens, a test costs this much more in a deeper level, or in finding sepsets.
-DEAR_TEST = 3
-# In a smaller job, ordering and cutting the nodes costs more than an uneven end.
-SPLIT_COST = 20 * INLINE_COST
-ROUGH_DEGREE, ROUGH_NODES = 48, 32
-
-Runner = Callable[[Tasks, int, int, Array], int]  # given the largest degree, the largest with floors, and the queue
 
 
 class CpuDevice:
@@ -116,69 +103,9 @@ class CpuDevice:
     def has_single(self, marginal: Marginal, x: Array, y: Array) -> Array:
         return self._search_singles(marginal, x, y, marginal.tau1, False) < np.inf
 
-    def _search_nodes(self, correlations: Correlations, search: SetSearch, nodes: Array, run: Runner) -> int:
-        """Returns the number of tests."""
-        degrees = (search.candidate_indptr[1:] - search.candidate_indptr[:-1])[nodes]
-        parts, part = np.zeros((2, len(nodes)), np.int64)
-        sizes = int(degrees.max()), int(degrees.max(where=search.bounded[nodes], initial=0))
-        dearness = 1 if search.level == 2 and not search.collect else DEAR_TEST
-        # Small calls are made in loops, and this upper bound spares them the estimate.
-        cost = dearness * len(search.indices) * edge_cost(sizes[0], search.level, correlations.entry_cost)
-        tasks = Tasks(nodes, parts + 1, part)
-        if cost >= INLINE_COST:
-            edges = (search.indptr[1:] - search.indptr[:-1])[nodes]
-            each_edge = dearness * edge_costs(degrees, search.level, correlations.entry_cost)
-            cost = edges @ each_edge
-            if cost >= SPLIT_COST:
-                share = max(cost / (self._workers.count * SHARES_EACH), INLINE_COST)
-                tasks = split_nodes(nodes, edges, each_edge, share)[0]
-            blocks = 8 * self._workers.count * sizes[0] * (sizes[0] + sizes[1])
-            self.memory.require(blocks, f"a neighbourhood of {sizes[0]:,} variables", "Use fewer threads")
-        return sum(self._workers.run(partial(run, tasks, *sizes), len(tasks.nodes), cost))
-
-    def _search_pairs(self, correlations: Correlations, search: SetSearch, nodes: Array, notes: Notes) -> int:
-        shared = heavy.share_floors(correlations, search, self._workers, self.memory)
-        screen = self._last[1] if self._last and self._last[0].correlations is correlations else None
-
-        def run(screened: Screened, tasks: Tasks, degree: int, _: int, queue: Array) -> int:
-            scratch = float_block.make_scratch(correlations, screened, degree, notes.for_thread(degree))
-            bound = None if shared is None else heavy.make_bound(shared, degree)
-            return second_order.search_pairs(*correlations.operands, search, *tasks, scratch, bound, queue)
-
-        batches = screened_batches(correlations, screen, search, nodes, self._workers, self.memory)
-        return sum(self._search_nodes(correlations, search, some, partial(run, screened)) for some, screened in batches)
-
-    def _search_deep(self, correlations: Correlations, search: SetSearch, nodes: Array, notes: Notes) -> int:
-        def run(is_rough: bool, tasks: Tasks, degree: int, bounded_degree: int, queue: Array) -> int:
-            scratch = make_scratch(degree, bounded_degree, search.level, notes.for_thread(degree), is_rough)
-            return deep.search_sets(*correlations.operands, search, *tasks, scratch, queue)
-
-        tests = 0
-        if (
-            correlations.is_matrix
-            and np.count_nonzero(
-                large := search.bounded[nodes] & (np.diff(search.candidate_indptr)[nodes] >= ROUGH_DEGREE)
-            )
-            >= ROUGH_NODES
-        ):
-            tests = self._search_nodes(correlations, search, nodes[large], partial(run, True))
-            nodes = np.unique(search.owners(search.open_among(np.flatnonzero(search.pending)))).astype(np.int64)
-        return tests + (self._search_nodes(correlations, search, nodes, partial(run, False)) if len(nodes) else 0)
-
     def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> Findings:
-        run = self._search_pairs if search.level == 2 else self._search_deep
-        if not search.collect:
-            return Findings(run(correlations, search, nodes, NO_NOTES))
-        # Enough unless sets tie.
-        room = int(search.offsets[-1]) if search.tie >= ALL_TIE else search.level * len(search.indices)
-        pending = search.pending.copy()
-        while True:
-            self.memory.require(BYTES_PER_NOTE * room, "finding sepsets", "Use a smaller alpha")
-            notes = Notes.with_room(room)
-            tests = run(correlations, search, nodes, notes)
-            if notes.n_noted <= room:
-                return notes.findings(tests)
-            room, search.pending[:] = notes.n_noted, pending
+        screen = self._last[1] if self._last and self._last[0].correlations is correlations else None
+        return LevelSearch(correlations, search, screen, self._workers, self.memory).run(nodes)
 
     def tally_subsets(self, correlations: Correlations, pools: Array, tasks: Array, sizes: Array) -> Tally:
         shape, size, depth = (2, len(tasks), 2), pools.shape[1] + 3, sizes.shape[1]

@@ -162,4 +162,4 @@ def find_floors(floors: Floors, degree: int, level: int, rounds: int, headroom: 
         if least > GOOD_FLOOR:
             break
     _set_values(floors, degree, level, least, error)
-    return n_factors, is_safe
+    return int(n_factors), is_safe

@@ -35,7 +35,7 @@ class LevelSearch:
     ) -> None:
         self._pacing, self._gpu, self._xp, self._table, self._search = pacing, pacing.gpu, pacing.gpu.xp, table, search
         self._starts, n_slots = np.zeros(len(search.indptr), np.int64), len(search.indices)
-        sizes = search.bounded, most_factors(search.level), self._gpu.shape.block_row_multiple
+        sizes = search.bounded, most_factors(search.level) + search.level - 2, self._gpu.shape.block_row_multiple
         self._max_degree = _lay_out(search.candidate_indptr, nodes, *sizes, self._starts)
         self._needed = BYTES_PER_SLOT * n_slots + 8 * int(search.offsets[-1]) + 16 * self._max_degree**2
         self._require(0)
@@ -181,12 +181,12 @@ def _close_others(is_open: Array, limits: Array) -> None:
 
 
 @kernel
-def _lay_out(indptr: Array, nodes: Array, bounded: Array, n_factors: int, multiple: int, starts: Array) -> int:
+def _lay_out(indptr: Array, nodes: Array, bounded: Array, floor_rows: int, multiple: int, starts: Array) -> int:
     """Fill in where the blocks of blocks.cu start, and return the largest degree."""
     max_degree = 0
     for x in nodes:
         degree = indptr[x + 1] - indptr[x]
-        height = degree + 2 + n_factors * bounded[x]
+        height = degree + 2 + floor_rows * bounded[x]
         starts[x + 1], max_degree = height * ((degree + multiple) & -multiple), max(degree, max_degree)
     for x in range(1, len(starts)):
         starts[x] += starts[x - 1]
