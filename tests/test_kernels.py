@@ -1,23 +1,32 @@
-"""The CPU's building blocks, each against what it promises."""
+"""The kernels' building blocks, each against what it promises."""
 
 from itertools import combinations
 
+import numba
 import numpy as np
 import pytest
 
 from pc_gpu.arrays import round_up
+from pc_gpu.backends.choice import open_device
 from pc_gpu.backends.cpu.floors import find_floors, make_floors
+from pc_gpu.backends.cpu.heavy import find_shared_floors, heavy_among, make_bound, prepare_bound, score_edge
 from pc_gpu.backends.cpu.products import SCALE, quantise
 from pc_gpu.backends.cpu.rows import copy_columns
+from pc_gpu.backends.cpu.simd import FLOATS
 from pc_gpu.backends.cpu.workers import Workers
-from pc_gpu.backends.device import Marginal
+from pc_gpu.backends.cuda.search import LevelSearch
+from pc_gpu.backends.device import Marginal, Resources, most_factors
+from pc_gpu.backends.gaussian import GaussianBackend
 from pc_gpu.backends.rounding import float32_error
 from pc_gpu.config import DOT_ROWS, MATRIX, SINE_ROWS
-from pc_gpu.constraints import Permissions
+from pc_gpu.constraints import Constraints, Permissions
 from pc_gpu.correlations import Correlations
+from pc_gpu.graph.neighbours import Neighbours
 from pc_gpu.pairs import are_listed, sort_pairs
 from pc_gpu.progress import Progress
+from tests.conftest import on_card
 from tests.problems import factor_data
+from tests.test_exactness import noisy_copies
 
 
 @pytest.mark.parametrize("form", [MATRIX, DOT_ROWS, SINE_ROWS])
@@ -35,24 +44,79 @@ def test_the_screen_is_within_its_error_and_padded_with_zeros(form, p, r, n):
     np.testing.assert_array_equal(transposed, values.T)
 
 
-@pytest.mark.parametrize("level", [2, 3, 5])
-@pytest.mark.parametrize("seed", range(3))
-def test_floors_hold_for_every_set_and_every_choice_of_picked_members(level, seed):
-    degree, rng = 60, np.random.default_rng(seed)
-    matrix = np.corrcoef(factor_data(degree + 1, 200 * 3**seed, seed, factors=4).T)
-    floors = make_floors(degree, level)
-    floors.rest[: degree + 1, : degree + 1] = matrix
-    n_factors, is_safe = find_floors(floors, degree, level, 4, 1.0)
-    assert is_safe and (np.diff(floors.values[:, :degree], axis=0) >= 0).all()
-    loadings = floors.loadings[:n_factors, :degree].astype(float)
-    rest = matrix[:degree, :degree] - loadings.T @ loadings
-    # Each candidate with those that it shares most with, and sets at random.
-    sets = np.vstack([np.argsort(-abs(rest))[:, :level], np.argsort(rng.random((300, degree)))[:, :level]])
+def assert_floors_hold(matrix, loadings, floors):
+    """On each candidate with those that it shares most with, and on sets at random, whichever members are picked."""
+    rest, level = matrix - loadings.T @ loadings, len(floors) + 1
+    random = np.random.default_rng(0).random((300, len(rest)))
+    sets = np.argsort(np.vstack([-abs(rest), random]))[:, :level]
     for picked in range(level - 1):
         for free in combinations(range(level), level - picked):
             blocks = rest[sets[:, :, None], sets[:, None, :]]
-            blocks[:, free, free] -= floors.values[picked][sets[:, free]]
+            blocks[:, free, free] -= floors[picked][sets[:, free]]
             assert np.linalg.eigvalsh(blocks).min() >= 0
+    assert (np.diff(floors.sum(axis=1)) > 0).all()
+
+
+def one_edge_search(matrix, level, backend):
+    """Only node 0 has candidates, which are all the others."""
+    p, searcher = len(matrix), open_device(backend, True, Resources.unlimited())
+    correlations = Correlations(searcher.xp.asarray(matrix), MATRIX, True)
+    star = Neighbours.from_edges(p, np.column_stack([np.zeros(p - 1), np.arange(1, p)]))
+    tests = GaussianBackend(correlations, 1000, Constraints.none(p), 1.0, searcher)
+    tests.separable(Neighbours.from_edges(p, np.array([[0, 1]])), star.candidates(), level)
+
+
+@pytest.mark.parametrize("level", [2, 3, 5])
+@pytest.mark.parametrize("seed", range(3))
+def test_floors_hold(level, seed):
+    degree, matrix = 60, np.corrcoef(factor_data(61, 200 * 3**seed, seed, factors=4).T)
+    floors = make_floors(degree, level)
+    floors.rest[: degree + 1, : degree + 1] = matrix
+    n_factors, is_safe = find_floors(floors, degree, level, 4, 1.0)
+    assert is_safe
+    assert_floors_hold(matrix[:-1, :-1], floors.loadings[:n_factors, :degree].astype(float), floors.values[:, :degree])
+
+
+@pytest.mark.parametrize("backend", ["emulated", on_card("gpu")], indirect=True)
+@pytest.mark.parametrize("level", [3, 5])
+def test_floors_hold_on_the_gpu(backend, level, monkeypatch):
+    degree, matrix = 40, np.corrcoef(factor_data(41, 400, level, factors=4).T)
+    blocks = []
+
+    def stop_after_floors(search, operands, run, slots):
+        search._find_floors(operands, run)
+        blocks.append(operands[0].get().reshape(degree + most_factors(level) + level, -1))
+
+    monkeypatch.setattr(LevelSearch, "_search_deep", stop_after_floors)
+    one_edge_search(matrix, level, backend)
+    weights, loadings = blocks[0][degree + 1 : degree + level], blocks[0][degree + level :]
+    assert_floors_hold(matrix[1:, 1:], loadings[: int(weights[0, degree]), :degree], 1 / weights[:, :degree])
+
+
+@numba.njit
+def heavy_candidates(bound, block, candidates, limit):
+    prepare_bound(bound, candidates)
+    cut, _ = score_edge(bound, block, len(candidates), 0, limit, 1e-4)
+    return np.array([heavy_among(bound, k & -FLOATS, cut) >> k % FLOATS & 1 for k in range(len(candidates))])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_every_pair_that_separates_has_a_heavy_member(seed):
+    """The ends are the first candidate and the node. Each limit is that at which one more pair separates them."""
+    degree, matrix = 79, noisy_copies(seed, 80)[np.ix_(*[[0, *range(2, 80), 1]] * 2)]
+    np.fill_diagonal(matrix, 1)
+    pairs = np.array(list(combinations(range(1, degree), 2)))
+    nodes = np.column_stack([np.broadcast_to([0, degree], pairs.shape), pairs])
+    precision = np.linalg.inv(matrix[nodes[:, :, None], nodes[:, None, :]])
+    sizes = abs(precision[:, 0, 1]) / np.sqrt(precision[:, 0, 0] * precision[:, 1, 1])
+    shared = find_shared_floors(matrix, degree, Workers(Progress(), 1, None))
+    block = (matrix + np.diag(np.full(80, np.nan))).astype(np.float32)
+    left = []
+    for pair in sizes.argsort()[::7]:
+        is_heavy = heavy_candidates(make_bound(shared, degree), block, np.arange(degree), sizes[pair])
+        assert is_heavy[pairs[pair]].any()
+        left.append(is_heavy.sum())
+    assert left[0] < degree / 4
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -49,8 +49,13 @@ def share_floors(correlations: Correlations, search: SetSearch, workers: Workers
     tests = (np.diff(search.indptr) * (degrees >= LEAST_DEGREE)) @ degrees**2.0 / 2
     if tests <= TESTS_PER_ENTRY * size * size or not memory.fits(4 * (size + 128) ** 2):
         return None
+    return find_shared_floors(correlations.table, size, workers)
+
+
+def find_shared_floors(matrix: Array, size: int, workers: Workers) -> Array:
+    """For the first `size` variables, as the neighbours of a node that correlates with none."""
     floors = make_floors(size, 2)
-    floors.rest[:size, :size] = correlations.table[:size, :size]
+    floors.rest[:size, :size] = matrix[:size, :size]
     ((n_factors, _),) = workers.run(lambda _: find_floors(floors, size, 2, 1, 1.0), 1, 10 * size * size)
     values = floors.values[:, :size]
     weights = np.divide(1, values, out=np.zeros_like(values), where=values >= USABLE_FLOOR)
