@@ -10,9 +10,9 @@ import numpy as np
 
 from pc_gpu.arrays import Array, aligned, round_up
 from pc_gpu.backends.cpu.entries import correlation, fill_block
-from pc_gpu.backends.cpu.simd import DOUBLES, load, lowest_bit, splat, store, where
+from pc_gpu.backends.cpu.simd import DOUBLES, load, lowest_bit, prefetch, splat, store, where
 from pc_gpu.backends.cpu.workers import claim_span
-from pc_gpu.config import BELOW_ONE, MIN_VARIANCE, NEARLY_ONE, NO_EVIDENCE
+from pc_gpu.config import BELOW_ONE, MATRIX, MIN_VARIANCE, NEARLY_ONE, NO_EVIDENCE
 from pc_gpu.jit import inline, kernel
 from pc_gpu.pairs import sort_pairs
 
@@ -138,6 +138,17 @@ def _fill_lane(table: Array, form: int, walk: Walk, m: int, lane: int, y: int, v
 
 
 @inline
+def _prefetch_lanes(matrix: Array, pools: Array, tasks: Array, ends: Array) -> None:
+    for end in ends:
+        x, y = tasks[np.uint64(end >> 1), np.uint64(end & 1)], tasks[np.uint64(end >> 1), np.uint64(~end & 1)]
+        prefetch(matrix, max(x, y), min(x, y))
+        for node in pools[np.uint64(x)]:
+            if node < 0:
+                break
+            prefetch(matrix, max(y, node), min(y, node))
+
+
+@inline
 def _least_statistic(weakest: Array, lane: int, side: int, weights: Array) -> tuple[float, float]:
     """And its correlation."""
     least, signed = NO_EVIDENCE, math.nan
@@ -193,6 +204,8 @@ def tally_ends(
                     break
                 _fill_lane(table, form, walk, m, lanes, task[~end & 1], task[_VIA])
                 lanes += 1
+            if form == MATRIX:
+                _prefetch_lanes(table, pools, tasks, ends[first + DOUBLES : first + DOUBLES + lanes])
             _walk(walk, m, n_fixed, mask, sizes[0])
             for lane in range(lanes):
                 for side in range(2):
