@@ -94,18 +94,31 @@ def test_the_bound_of_level_2_skips_tests_and_changes_nothing(has_sums, monkeypa
     assert bounded.levels["tests"][2] < plain.levels["tests"][2] / 2
 
 
-@pytest.mark.parametrize("noise", [1, 0.2, 0.05, 0.01, 0])
-def test_float32_changes_nothing_however_low_the_floors(noise, monkeypatch):
-    data = factor_data(32, 3000, 1, factors=3)
-    data[:, :3] = data[:, 3:6] + data[:, 6:9] + noise * data[:, :3]
+def assert_float32_changes_nothing(data, monkeypatch, **options):
     results = []
     for least_degree in 1, 1000:
         monkeypatch.setattr(search, "ROUGH_DEGREE", least_degree)
         monkeypatch.setattr(search, "ROUGH_NODES", 1)
-        results.append(pc_gpu.pc(data, 0.01, backend="cpu"))
+        results.append(pc_gpu.pc(data, 0.01, backend="cpu", **options))
     assert_same(*results)
     pd.testing.assert_frame_equal(*(result.triples() for result in results), rtol=0, atol=1e-9)
     assert results[0].undefined_tests == results[1].undefined_tests
+
+
+@pytest.mark.parametrize("noise", [1, 0.2, 0.05, 0.01, 1e-4, 0])
+def test_float32_changes_nothing_however_low_the_floors(noise, monkeypatch):
+    data = factor_data(32, 3000, 1, factors=3)
+    data[:, :3] = data[:, 3:6] + data[:, 6:9] + noise * data[:, :3]
+    assert_float32_changes_nothing(data, monkeypatch)
+
+
+@pytest.mark.parametrize("noise", [3e-4, 1e-4, 0])
+def test_float32_changes_nothing_where_regulators_all_but_determine_a_target(noise, monkeypatch):
+    rng, n, r = np.random.default_rng(0), 20_000, 18
+    regulators = rng.normal(size=(n, 1)) + rng.normal(size=(n, r))
+    targets = regulators.reshape(n, -1, 3).sum(axis=2) + noise * rng.normal(size=(n, r // 3))
+    known = pc_gpu.Knowledge(regulators=range(r), forbidden=[(3 * i, r + i) for i in range(r // 3)])
+    assert_float32_changes_nothing(np.hstack([regulators, targets]), monkeypatch, knowledge=known, max_level=3)
 
 
 def test_every_member_of_tied_sets_is_found(backend):

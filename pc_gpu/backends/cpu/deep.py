@@ -4,6 +4,7 @@ The same code runs in float64, or roughly, in float32, where it only screens the
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,7 @@ from pc_gpu.backends.cpu.frames import (
     condition,
     condition_pool,
     conditioned_row,
+    conditioned_strip,
 )
 from pc_gpu.backends.cpu.notes import list_notes, note
 from pc_gpu.backends.cpu.simd import (
@@ -48,6 +50,7 @@ from pc_gpu.backends.cpu.simd import (
     store,
     where,
 )
+from pc_gpu.backends.cpu.strips import STRIP
 from pc_gpu.backends.cpu.subsets import partial_correlation
 from pc_gpu.backends.cpu.workers import claim, stopped
 from pc_gpu.backends.device import SetSearch
@@ -157,6 +160,35 @@ def _record(table: Array, form: int, search: SetSearch, scratch: Scratch, slot: 
 
 
 @inline
+def _try_last(rows: Array, frame: int, k: int, row: Any, terms: tuple) -> tuple:
+    """For the candidates from k on, given the last but one member, whose `row` this is.
+
+    Returns a bit for each that may separate the ends; its covariances with them and its variance v; and the ends'
+    covariance given it as well, times v, which spares the division.
+    """
+    inverse, slope_x, slope_y, kxy, reach = terms
+    a, b = load(rows, frame + WITH_X, k) - slope_x * row, load(rows, frame + WITH_Y, k) - slope_y * row
+    v = load(rows, frame + VARIANCE, k) - row * row * inverse
+    xy = kxy * v - a * b
+    # Cheaper than the test. It catches undefined ones too, unless the matrix may be indefinite.
+    return bits(abs(xy) <= reach * v + LEAST_DEVIATION), a, b, v, xy
+
+
+@inline
+def _skip_strips(scratch: Scratch, depth: int, j: int, k: int, degree: int, terms: tuple) -> int:
+    """Where the first strip from k on starts that has a suspect, or is not whole."""
+    rows, lanes = scratch.rows, lanes_of(scratch.rows)
+    while k + (STRIP - 1) * lanes < degree:
+        strip, suspects = conditioned_strip(scratch.block, rows, depth, j, k), 0
+        for i in range(STRIP):
+            suspects |= _try_last(rows, depth * ROWS, k + i * lanes, strip[i], terms)[0]
+        if suspects:
+            break
+        k += STRIP * lanes
+    return k
+
+
+@inline
 def _test_pairs(
     table: Array,
     form: int,
@@ -203,16 +235,13 @@ def _test_pairs(
                 search.undefined[edge] = True
                 continue
             tests += left
-            inverse, slope_x, slope_y = lane(inverses, i), lane(slopes_x, i), lane(slopes_y, i)
-            kxx, kxy, kyy, reach = lane(kxxs, i), lane(kxys, i), lane(kyys, i), limit * lane(reaches, i) + error
-            for k in range(first, degree, lanes_of(rows)):
-                row = conditioned_row(block, rows, depth, j, k)
-                a, b = load(rows, frame + WITH_X, k) - slope_x * row, load(rows, frame + WITH_Y, k) - slope_y * row
-                v = load(rows, frame + VARIANCE, k) - row * row * inverse
-                # K after the last member, times v, which spares the division.
-                xy = kxy * v - a * b
-                # Cheaper than the test. It catches undefined ones too, unless the matrix may be indefinite.
-                suspects = bits(abs(xy) <= reach * v + LEAST_DEVIATION)
+            kxx, kyy, reach = lane(kxxs, i), lane(kyys, i), limit * lane(reaches, i) + error
+            terms, begin = (lane(inverses, i), lane(slopes_x, i), lane(slopes_y, i), lane(kxys, i), reach), first
+            if _is_rough(scratch):
+                rows[frame + VARIANCE, j] = math.nan
+                begin = _skip_strips(scratch, depth, j, first, degree, terms)
+            for k in range(begin, degree, lanes_of(rows)):
+                suspects, a, b, v, xy = _try_last(rows, frame, k, conditioned_row(block, rows, depth, j, k), terms)
                 if not definite:
                     suspects |= bits(minimum(kxx * v - a * a, kyy * v - b * b) <= MIN_VARIANCE)
                 suspects &= ~taken if k == start else -1
@@ -315,7 +344,8 @@ def search_sets(
 ) -> int:
     """Task t searches every parts[t]-th edge of nodes[t], from edge part[t] on. Returns the number of tests.
 
-    A float32 scratch only screens sets, and leaves a node pending if its floors are too low for that.
+    Float32 needs floors that keep both ends' variances clear of its errors. So it leaves pending a node whose floors
+    are too low, and a slot whose far end is no candidate.
     """
     tests = 0
     while True:
@@ -328,12 +358,15 @@ def search_sets(
         degree, n_factors, error = len(candidates), np.int64(-1), 0.0
         for slot in range(begin + part[task], end, parts[task]):
             if search.pending[slot] and search.limits[min(slot, search.mirror[slot])] >= 0 and not stopped(queue):
+                y = np.int64(search.indices[slot])
+                if _is_rough(scratch) and find_slot(search.candidate_indptr, search.candidates, x, y) < 0:
+                    continue
                 if n_factors < 0:
                     n_factors = _prepare_node(table, form, search, x, scratch)
                     error = _rounding_error(scratch, degree, search.level, n_factors)
                 if error > MOST_ERROR:
                     break
-                row = _row_of(table, form, search, scratch, x, np.int64(search.indices[slot]), degree)
+                row = _row_of(table, form, search, scratch, x, y, degree)
                 tests += _search_edge(table, form, search, scratch, slot, row, degree, n_factors, error, queue)
                 if search.collect:
                     list_notes(scratch.notes, search, slot, candidates)

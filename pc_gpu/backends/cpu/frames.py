@@ -15,7 +15,7 @@ from pc_gpu.arrays import Array, aligned, round_up
 from pc_gpu.backends.cpu.floors import Floors, make_floors
 from pc_gpu.backends.cpu.notes import Notes
 from pc_gpu.backends.cpu.simd import DOUBLES, FLOATS, lanes_of, load, store
-from pc_gpu.backends.cpu.strips import STRIP
+from pc_gpu.backends.cpu.strips import STRIP, load_strip
 from pc_gpu.backends.device import most_factors
 from pc_gpu.config import MIN_VARIANCE
 from pc_gpu.jit import inline
@@ -68,6 +68,17 @@ def conditioned_row(block: Array, rows: Array, depth: int, j: int, k: int) -> ob
     for member in range(depth):
         row -= rows[np.uint64(member * ROWS + FACTOR), np.uint64(j)] * load(rows, member * ROWS + FACTOR, k)
     return row
+
+
+@inline
+def conditioned_strip(block: Array, rows: Array, depth: int, j: int, k: int) -> tuple:
+    """A STRIP of the same."""
+    u0, u1, u2, u3 = load_strip(block, j, k)
+    for member in range(depth):
+        factor = rows[np.uint64(member * ROWS + FACTOR), np.uint64(j)]
+        v0, v1, v2, v3 = load_strip(rows, member * ROWS + FACTOR, k)
+        u0, u1, u2, u3 = u0 - factor * v0, u1 - factor * v1, u2 - factor * v2, u3 - factor * v3
+    return u0, u1, u2, u3
 
 
 @inline

@@ -42,15 +42,16 @@ class LevelSearch(NamedTuple):
         if not search.collect:
             return Findings(run(nodes, NO_NOTES))
         # One set per slot is enough unless sets tie.
-        room = int(search.offsets[-1]) if search.tie >= ALL_TIE else search.level * len(search.indices)
-        pending = search.pending.copy()
+        room, most = search.level * len(search.indices), int(search.offsets[-1])
+        room = most if search.tie >= ALL_TIE and self.memory.fits(2 * BYTES_PER_NOTE * most) else room
+        pending, limits = search.pending.copy(), search.limits.copy()
         while True:
             self.memory.require(BYTES_PER_NOTE * room, "finding sepsets", "Use a smaller alpha")
             notes = Notes.with_room(room)
             tests = run(nodes, notes)
             if notes.n_noted <= room:
                 return notes.findings(tests)
-            room, search.pending[:] = notes.n_noted, pending
+            room, search.pending[:], search.limits[:] = notes.n_noted, pending, limits
 
     def _degrees(self, nodes: Array) -> Array:
         return (self.search.candidate_indptr[1:] - self.search.candidate_indptr[:-1])[nodes]

@@ -1,4 +1,4 @@
-"""A vector times a matrix, in float32 or float64."""
+"""Several vectors of a row at a time, in float32 or float64, which keeps the multipliers busy."""
 
 import numpy as np
 
@@ -10,15 +10,22 @@ STRIP = 4  # vectors
 
 
 @inline
+def load_strip(matrix: Array, row: int, k: int) -> tuple:
+    step = lanes_of(matrix)
+    return (
+        load(matrix, row, k),
+        load(matrix, row, k + step),
+        load(matrix, row, k + 2 * step),
+        load(matrix, row, k + 3 * step),
+    )
+
+
+@inline
 def combine_rows(matrix: Array, weights: Array, count: int, k: int, target: Array, row: int) -> None:
     """target[row] = weights[:count] @ matrix[:count], in the STRIP from column k on."""
-    k1, k2, k3 = k + lanes_of(matrix), k + 2 * lanes_of(matrix), k + 3 * lanes_of(matrix)
     u0 = u1 = u2 = u3 = splat_for(matrix, 0.0)
     for j in range(count):
-        w = weights[np.uint64(j)]
-        u0, u1 = u0 + w * load(matrix, j, k), u1 + w * load(matrix, j, k1)
-        u2, u3 = u2 + w * load(matrix, j, k2), u3 + w * load(matrix, j, k3)
-    store(target, row, k, u0)
-    store(target, row, k1, u1)
-    store(target, row, k2, u2)
-    store(target, row, k3, u3)
+        w, (v0, v1, v2, v3) = weights[np.uint64(j)], load_strip(matrix, j, k)
+        u0, u1, u2, u3 = u0 + w * v0, u1 + w * v1, u2 + w * v2, u3 + w * v3
+    for i, vector in enumerate((u0, u1, u2, u3)):
+        store(target, row, k + i * lanes_of(matrix), vector)
