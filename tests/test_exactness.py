@@ -78,11 +78,12 @@ def test_the_bound_of_level_2_keeps_a_pair_that_only_just_separates(seed, monkey
 
 
 @pytest.mark.parametrize("has_sums", [False, True])
-def test_the_bound_of_level_2_skips_tests_and_changes_nothing(has_sums, monkeypatch):
+@pytest.mark.parametrize("is_covariance", [False, True])
+def test_the_bound_of_level_2_skips_tests_and_changes_nothing(has_sums, is_covariance, monkeypatch):
     data, known = factor_data(130, 3000, 0, factors=2), pc_gpu.Knowledge(regulators=range(110))
     if has_sums:
         data[:, 0], data[:, 3] = data[:, 1] + data[:, 2], data[:, 4] + 0.02 * data[:, 3]
-    results = []
+    data, results = pc_gpu.Covariance(np.cov(data.T), len(data)) if is_covariance else data, []
     for least_degree in 20, 1000:
         monkeypatch.setattr(heavy, "LEAST_DEGREE", least_degree)
         monkeypatch.setattr(heavy, "TESTS_PER_ENTRY", 0)
@@ -91,7 +92,7 @@ def test_the_bound_of_level_2_skips_tests_and_changes_nothing(has_sums, monkeypa
     assert_same(bounded, plain)
     pd.testing.assert_frame_equal(bounded.triples(), plain.triples(), rtol=0, atol=1e-9)
     assert bounded.undefined_tests == plain.undefined_tests == has_sums
-    assert bounded.levels["tests"][2] < plain.levels["tests"][2] / 2
+    assert (bounded.levels["tests"][2] < plain.levels["tests"][2] / 2) != (has_sums and is_covariance)
 
 
 def assert_float32_changes_nothing(data, monkeypatch, **options):

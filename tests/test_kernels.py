@@ -109,7 +109,7 @@ def test_every_pair_that_separates_has_a_heavy_member(seed):
     nodes = np.column_stack([np.broadcast_to([0, degree], pairs.shape), pairs])
     precision = np.linalg.inv(matrix[nodes[:, :, None], nodes[:, None, :]])
     sizes = abs(precision[:, 0, 1]) / np.sqrt(precision[:, 0, 0] * precision[:, 1, 1])
-    shared = find_shared_floors(matrix, degree, Workers(Progress(), 1, None))
+    shared = find_shared_floors(Correlations(matrix, MATRIX, True), degree, Workers(Progress(), 1, None))
     block = (matrix + np.diag(np.full(80, np.nan))).astype(np.float32)
     left = []
     for pair in sizes.argsort()[::7]:

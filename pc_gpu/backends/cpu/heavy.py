@@ -17,7 +17,7 @@ from pc_gpu.backends.cpu.simd import FLOATS, bits, count_bits, load, store, wher
 from pc_gpu.backends.cpu.strips import STRIP
 from pc_gpu.backends.cpu.workers import Workers
 from pc_gpu.backends.device import SetSearch
-from pc_gpu.config import LEAST_DEVIATION
+from pc_gpu.config import FACTOR_ROUNDS, LEAST_DEVIATION
 from pc_gpu.correlations import Correlations
 from pc_gpu.jit import helper, inline
 from pc_gpu.memory import Budget
@@ -43,20 +43,26 @@ class Bound(NamedTuple):
 
 def share_floors(correlations: Correlations, search: SetSearch, workers: Workers, memory: Budget) -> Array | None:
     """For `Bound.shared`, if the bound pays."""
-    if not (correlations.is_matrix and correlations.definite) or len(search.candidates) < 2 * LEAST_DEGREE:
+    if not correlations.is_matrix or len(search.candidates) < 2 * LEAST_DEGREE:
         return None
-    degrees, size = np.diff(search.candidate_indptr), int(search.candidates.max()) + 1
+    degrees = np.diff(search.candidate_indptr)
+    size = int(search.candidates.max()) + 1 if correlations.definite else correlations.n_variables
     tests = (np.diff(search.indptr) * (degrees >= LEAST_DEGREE)) @ degrees**2.0 / 2
     if tests <= TESTS_PER_ENTRY * size * size or not memory.fits(4 * (size + 128) ** 2):
         return None
-    return find_shared_floors(correlations.table, size, workers)
+    return find_shared_floors(correlations, size, workers)
 
 
-def find_shared_floors(matrix: Array, size: int, workers: Workers) -> Array:
-    """For the first `size` variables, as the neighbours of a node that correlates with none."""
-    floors = make_floors(size, 2)
-    floors.rest[:size, :size] = matrix[:size, :size]
-    ((n_factors, _),) = workers.run(lambda _: find_floors(floors, size, 2, 1, 1.0), 1, 10 * size * size)
+def find_shared_floors(correlations: Correlations, size: int, workers: Workers) -> Array | None:
+    """For the first `size` variables, as the neighbours of a node that correlates with none.
+
+    If the matrix may be indefinite, only floors that are all safe prove that no skipped test is undefined.
+    """
+    floors, rounds = make_floors(size, 2), 1 if correlations.definite else FACTOR_ROUNDS
+    floors.rest[:size, :size] = correlations.table[:size, :size]
+    ((n_factors, is_safe),) = workers.run(lambda _: find_floors(floors, size, 2, rounds, 1.0), 1, 10 * size * size)
+    if not (correlations.definite or is_safe):
+        return None
     values = floors.values[:, :size]
     weights = np.divide(1, values, out=np.zeros_like(values), where=values >= USABLE_FLOOR)
     return np.concatenate([weights, floors.loadings[:n_factors, :size]]).T.copy()
