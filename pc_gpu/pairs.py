@@ -1,4 +1,4 @@
-"""Sorts and matches pairs of small numbers in linear time. NumPy's sorts cost a small call ten times as much."""
+"""Sorts and matches pairs of small numbers in linear time. From a cold cache, NumPy's sorts slow a small call."""
 
 from typing import NamedTuple
 

@@ -76,8 +76,10 @@ def _rounding_error(scratch: Scratch, degree: int, level: int, n_factors: int) -
     Conditioning is exact for slightly different correlations, whose effect is bounded by the sum of the regression's
     coefficients. The floors bound that.
     """
-    if not _is_rough(scratch) or not n_factors:
-        return math.inf if _is_rough(scratch) else 0.0
+    if not _is_rough(scratch):
+        return 0.0
+    if not n_factors:
+        return math.inf
     heaviest = 0.0
     for k in range(np.uint64(degree)):
         heaviest = max(heaviest, scratch.weights[0, k])

@@ -5,14 +5,13 @@ members sees only l - 1 other entries of a row, so Gershgorin's theorem gives D 
 """
 
 import math
-from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from pc_gpu.arrays import Array, aligned, round_up
+from pc_gpu.arrays import Array
 from pc_gpu.backends.cpu.simd import FLOATS, bits, largest, load, maximum, minimum, splat, store, total
-from pc_gpu.backends.cpu.strips import STRIP, combine_rows
+from pc_gpu.backends.cpu.strips import STRIP, combine_rows, strip_matrices
 from pc_gpu.backends.device import most_factors
 from pc_gpu.config import FACTOR_SHARE, FACTORS_PER_MEMBER, GOOD_FLOOR, LEAST_FLOOR, POWER_STEPS
 from pc_gpu.jit import inline, kernel
@@ -34,11 +33,8 @@ class Floors(NamedTuple):
 
 
 def make_floors(max_degree: int, level: int) -> Floors:
-    # A strip may start at a row's last vector. An odd number of cache lines keeps a column out of one cache set.
-    width = round_up(max_degree + 1, FLOATS) + (STRIP - 1) * FLOATS | FLOATS
-    ends = list(accumulate((max_degree + 1, most_factors(level), level - 1, _SHARES + level), initial=0))
-    wide = aligned(np.zeros, ends[-1], width, np.float32)
-    rest, loadings, values, work = (wide[start:end] for start, end in pairwise(ends))
+    heights = max_degree + 1, most_factors(level), level - 1, _SHARES + level
+    rest, loadings, values, work = strip_matrices(heights, max_degree + 1, np.float32)
     return Floors(rest, loadings, values, work, np.empty((level, FLOATS), np.float32))
 
 

@@ -6,16 +6,15 @@ which is NaN once it has left the pool.
 """
 
 import math
-from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pc_gpu.arrays import Array, aligned, round_up
+from pc_gpu.arrays import Array
 from pc_gpu.backends.cpu.floors import Floors, make_floors
 from pc_gpu.backends.cpu.notes import Notes
-from pc_gpu.backends.cpu.simd import DOUBLES, FLOATS, lanes_of, load, store
-from pc_gpu.backends.cpu.strips import STRIP, load_strip
+from pc_gpu.backends.cpu.simd import lanes_of, load, store
+from pc_gpu.backends.cpu.strips import load_strip, strip_matrices
 from pc_gpu.backends.device import most_factors
 from pc_gpu.config import MIN_VARIANCE
 from pc_gpu.jit import inline
@@ -48,13 +47,9 @@ _NO_FLOORS = make_floors(0, 2)
 
 def make_scratch(max_degree: int, max_bounded_degree: int, level: int, notes: Notes, is_rough: bool) -> Scratch:
     n_factors = most_factors(level) if max_bounded_degree else 0
-    lanes, dtype = (FLOATS, np.float32) if is_rough else (DOUBLES, np.float64)
-    # A strip may start at a row's last vector. An odd number of cache lines keeps a column out of one cache set.
-    width = round_up(max(max_degree + 1, n_factors), lanes) + (STRIP - 1) * lanes | lanes
-    ends = list(accumulate((max_degree + 2, level - 1, n_factors, 2, level * ROWS), initial=0))
-    wide = aligned(np.zeros, ends[-1], width, dtype)
-    block, weights, loadings, work, rows = (wide[start:end] for start, end in pairwise(ends))
-    nodes, places, ranks, members = np.empty((4, max(width, level + 2)), np.int64)
+    heights, dtype = (max_degree + 2, level - 1, n_factors, 2, level * ROWS), np.float32 if is_rough else np.float64
+    block, weights, loadings, work, rows = strip_matrices(heights, max(max_degree + 1, n_factors), dtype)
+    nodes, places, ranks, members = np.empty((4, max(block.shape[1], level + 2)), np.int64)
     numbers, counters = np.empty((level, 5)), np.empty((level, 5), np.int64)
     floors = make_floors(max_bounded_degree, level) if max_bounded_degree else _NO_FLOORS
     exact = members, np.empty((level + 2, level + 2))

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pc_gpu.arrays import Array, aligned, round_up
+from pc_gpu.arrays import Array
 from pc_gpu.backends.cpu.bound import balance_ends, find_common, score_candidates
 from pc_gpu.backends.cpu.floors import find_floors, make_floors
 from pc_gpu.backends.cpu.frames import FIRST, KXY, LEFT, ROWS, SCORE, VARIANCE, WITH_X, WITH_Y
 from pc_gpu.backends.cpu.simd import FLOATS, bits, count_bits, load, store, where
-from pc_gpu.backends.cpu.strips import STRIP
+from pc_gpu.backends.cpu.strips import strip_matrices
 from pc_gpu.backends.cpu.workers import Workers
 from pc_gpu.backends.device import SetSearch
 from pc_gpu.config import FACTOR_ROUNDS, LEAST_DEVIATION
@@ -69,10 +69,8 @@ def find_shared_floors(correlations: Correlations, size: int, workers: Workers) 
 
 
 def make_bound(shared: Array, max_degree: int) -> Bound:
-    height, width = shared.shape[1], round_up(max_degree, FLOATS) + (STRIP - 1) * FLOATS | FLOATS
-    wide = aligned(np.zeros, height + 2 + ROWS, width, np.float32)
-    parts = wide[:1], wide[1:height], wide[height : height + 2], wide[height + 2 :]
-    return Bound(shared, LEAST_DEGREE, *parts, np.empty((1, 5)), np.zeros((1, 5), np.int64))
+    weights, loadings, work, rows = strip_matrices((1, shared.shape[1] - 1, 2, ROWS), max_degree, np.float32)
+    return Bound(shared, LEAST_DEGREE, weights, loadings, work, rows, np.empty((1, 5)), np.zeros((1, 5), np.int64))
 
 
 @inline

@@ -1,12 +1,24 @@
 """Several vectors of a row at a time, in float32 or float64, which keeps the multipliers busy."""
 
+from itertools import accumulate, pairwise
+from typing import Any
+
 import numpy as np
 
-from pc_gpu.arrays import Array
-from pc_gpu.backends.cpu.simd import lanes_of, load, splat_for, store
+from pc_gpu.arrays import Array, aligned, round_up
+from pc_gpu.backends.cpu.simd import DOUBLES, FLOATS, lanes_of, load, splat_for, store
 from pc_gpu.jit import inline
 
 STRIP = 4  # vectors
+
+
+def strip_matrices(heights: tuple[int, ...], length: int, dtype: Any) -> list[Array]:
+    """Zeroed matrices in one allocation, whose rows have room for `length` entries."""
+    lanes = DOUBLES if dtype == np.float64 else FLOATS
+    # A strip may start at a row's last vector. An odd number of cache lines keeps a column out of one cache set.
+    width, ends = round_up(length, lanes) + (STRIP - 1) * lanes | lanes, list(accumulate(heights, initial=0))
+    wide = aligned(np.zeros, ends[-1], width, dtype)
+    return [wide[start:end] for start, end in pairwise(ends)]
 
 
 @inline
