@@ -45,19 +45,26 @@ def test_a_split_has_each_slot_once_and_even_shares(seed):
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_threads_bound_our_threads_and_those_of_blas(threads, monkeypatch):
-    seen, blas, store = set(), set(), products._quantise_tiles
+    seen, blas, quantise, multiply = set(), set(), products._quantise_tiles, np.matmul
 
     def watching(*arguments):
         seen.add(threading.get_ident())
+        quantise(*arguments)
+
+    def multiplying(*arguments, **options):
         blas.update(library["num_threads"] for library in threadpool_info() if "numpy" in library["filepath"])
-        store(*arguments)
+        return multiply(*arguments, **options)
 
     data = factor_data(1200, 30, seed=0)
     expected = pc_gpu.pc(data, backend="cpu")
     monkeypatch.setattr(products, "_quantise_tiles", watching)
     assert_same(pc_gpu.pc(data, backend="cpu", threads=threads), expected)
     assert 1 <= len(seen) <= threads
-    pc_gpu.stability(data, n_resamples=3, backend="cpu", threads=threads)
+    # With this many samples, BLAS forms the matrix.
+    data = factor_data(800, 600, seed=0)
+    monkeypatch.setattr(np, "matmul", multiplying)
+    pc_gpu.pc(data, 1e-9, backend="cpu", threads=threads)
+    pc_gpu.stability(data, 1e-9, n_resamples=3, backend="cpu", threads=threads)
     assert blas <= {1}
 
 
