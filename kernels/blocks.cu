@@ -14,6 +14,9 @@ template <typename T> struct Blocks {
     __device__ T* of(int64 x) const { return entries + starts[x] - starts[first_node]; }
     __device__ int degree(int64 x) const { return indptr[x + 1] - indptr[x]; }
     __device__ int64 node(int64 x, int k) const { return k < degree(x) ? candidates[indptr[x] + k] : x; }
+    __device__ bool has_room_for_floors(int64 x) const {
+        return starts[x + 1] - starts[x] > (int64)(degree(x) + 2) * block_stride(degree(x));
+    }
 
     // The row of x's block that holds y, or -1 if y is no candidate. For the whole warp.
     __device__ int row_of(int64 x, int64 y) const {

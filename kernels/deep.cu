@@ -4,8 +4,6 @@
 // The cost of an edge is unknown until it is searched. So a warp that outlasts the queue, or its budget, hands the
 // rest of its tree back as smaller tasks for the next launch. That balances the load and bounds every launch.
 
-#define EACH_CANDIDATE(k, first) ROLLED for (int k = (first) + lane_index(); k < degree; k += WARP)
-
 // A frame's rows, where z is the bound's common factor. A candidate's VARIANCE is NaN once it has left the pool.
 enum { WITH_X, WITH_Y, WITH_Z, VARIANCE, SCORE, FACTOR, ROWS };
 // A task: follow the branches of rank RANKS[0 .. DEPTH), then take every STRIDE-th from rank RANKS[DEPTH] on.
@@ -73,62 +71,37 @@ struct EdgeSearch {
         return next;
     }
 
-    // The scale between the two ends at which the candidates explain equally much of each. Any value is valid.
-    __device__ float balance() const {
-        float of_x = 1e-15f, of_y = 1e-15f;
-        EACH_CANDIDATE(k, 0) {
-            if (!(row(0, VARIANCE)[k] > 0)) continue;
-            of_x += (float)(row(0, WITH_X)[k] * row(0, WITH_X)[k] * weights()[k]);
-            of_y += (float)(row(0, WITH_Y)[k] * row(0, WITH_Y)[k] * weights()[k]);
-        }
-        return sqrtf(sqrtf(warp_sum(of_y) / warp_sum(of_x)));
-    }
-
     // The low bits hold the index, so that keys differ and ties go to the first candidate. They round upwards.
     __device__ static double key_of(double score, int k) {
         return __longlong_as_double((__double_as_longlong(score + 1e-200) | INDEX_MASK) + INDEX_MASK + 1 - k);
     }
 
-    // A candidate's covariance with the balanced mean of the ends; 0 outside the pool.
-    __device__ double with_mean(int depth, const Ends& ends, float balance, int k) const {
-        if (row(depth, VARIANCE)[k] != row(depth, VARIANCE)[k]) return 0;
-        return balance / 2.0 * row(depth, WITH_X)[k] + copysign(0.5 / balance, ends.xy) * row(depth, WITH_Y)[k];
-    }
-
-    // Gives the first frame its z: what the factors make of the candidates' sum, weighted by g / floor.
-    // Returns its variance.
-    __device__ double find_common(const Ends& ends, float balance) {
-        const int n_factors = weights()[degree];
-        double *w = row(0, FACTOR), *u = row(0, WITH_Z), variance = 0;
-        EACH_CANDIDATE(k, 0) w[k] = with_mean(0, ends, balance, k) * weights()[k];
-        ROLLED for (int factor = 0; factor < n_factors; ++factor) {
-            const double* loadings = correlations_of(degree + level + factor);
-            double along = 0;
-            EACH_CANDIDATE(k, 0) along += loadings[k] * w[k];
-            along = warp_sum(along), variance += along * along;
-            EACH_CANDIDATE(k, 0) u[k] += along * loadings[k];
-        }
-        work += n_factors * (degree / WARP + 1);
-        return variance;
+    // Gives the first frame its z. Returns the ends' balance.
+    __device__ float find_common(Frame& frame, int row_of_y) {
+        const double *loadings = correlations_of(degree + level), *with_x = row(0, WITH_X), *with_y = row(0, WITH_Y);
+        CommonFactor<double, COMMON_FACTORS> z = {
+            weights(), loadings, correlations_of(degree + level + most_factors(level)), degree,
+            min((int)weights()[degree], COMMON_FACTORS)};
+        const float balance = z.fit([=](int k) { return with_x[k]; }, [=](int k) { return with_y[k]; }, frame.ends.xy, row_of_y);
+        EACH_CANDIDATE(k, 0) row(0, WITH_Z)[k] = z.with(k);
+        frame.zz = z.variance();
+        work += z.n_factors * (degree / WARP + 1);
+        return balance;
     }
 
     // Bounds how far each candidate can move the ends' covariance towards zero. Returns what they share through z.
-    __device__ double score(int depth, const Frame& frame, float balance) {
+    __device__ double score(int depth, const Frame& frame, float balance, float need) {
         const double *u = row(depth, WITH_Z), *variances = row(depth, VARIANCE);
         const double* raised = correlations_of(degree + 1 + (weights()[0] > 0 ? depth : 0));
-        // Any shift is valid, so float32 will do for choosing it.
-        float pull = 0, spread = 1e-30f;
+        float spread = 0;
+        EACH_CANDIDATE(k, frame.first)
+            if (variances[k] == variances[k]) spread += u[k] * raised[k] * u[k];
+        const double shift = choose_shift(need, (float)(level - depth) / frame.left, warp_sum(spread), fabs(frame.zz));
+        const double of_x = balance / 2.0, of_y = copysign(0.5 / balance, frame.ends.xy);
         EACH_CANDIDATE(k, frame.first) {
-            const double g = row(depth, SCORE)[k] = with_mean(depth, frame.ends, balance, k);
-            if (variances[k] == variances[k]) pull += u[k] * raised[k] * g, spread += u[k] * raised[k] * u[k];
-        }
-        const float picked = (float)(level - depth) / frame.left, most = MAX_SHIFT;
-        const float share = fminf(picked + (float)SCORE_SKEW * sqrtf(picked), 1);
-        const float best = share * warp_sum(pull) / ((float)fabs(frame.zz) + share * warp_sum(spread));
-        const double shift = fmaxf(fminf(best, most), -most);
-        EACH_CANDIDATE(k, frame.first) {
-            const double g = row(depth, SCORE)[k] - shift * u[k];
-            row(depth, SCORE)[k] = variances[k] == variances[k] ? key_of(g * g * raised[k], k) : -1;
+            const double a = of_x * row(depth, WITH_X)[k], b = of_y * row(depth, WITH_Y)[k];
+            const double most = score_of(a, b, shift * u[k], variances[k], raised[k], level - depth);
+            row(depth, SCORE)[k] = variances[k] == variances[k] ? key_of(fmax(most, 0.0), k) : -1;
         }
         work += 4 * (degree / WARP + 1);
         __syncwarp();
@@ -281,10 +254,9 @@ extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
             search.row(0, VARIANCE)[k] = k == row_of_y ? NOT_A_NUMBER : 1;
         }
         const bool bounded = search.weights()[0] > 0;
-        const float balance = bounded ? search.balance() : 1;
         const double c = row_of_y >= 0 ? of_x[row_of_y] : table.warp_entry(x, y);
         Frame frame = {{1, c, 1}, 0, 0, 0, 0, degree - (row_of_y >= 0), 0, (int)field(RANKS, 0), 0};
-        if (bounded) frame.zz = search.find_common(frame.ends, balance);
+        const float balance = bounded ? search.find_common(frame, row_of_y) : 1;
         int depth = 0, checkpoint = search.work + WORK_PER_TASK;
 
         for (bool entering = true;;) {
@@ -296,8 +268,10 @@ extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
             double need = (fabs(ends.xy) - limit * sqrt(ends.xx * ends.yy) - BOUND_SLACK) * (1 + limit);
             search.work += degree / WARP + 1;
             if (!bounded) need = -UNBOUNDED;
-            // A task finds its branch by rank, so scores that order branches must not depend on the limit.
-            if (entering) frame.shared = need > 0 || wanted > 2 ? search.score(depth, frame, balance) : 0;
+            // A task finds its branch by rank, so scores that order branches must not depend on a limit that falls.
+            if (entering && (need > 0 || wanted > 2))
+                frame.shared = search.score(depth, frame, balance, best_with ? fabs(ends.xy) : need);
+            else if (entering) frame.shared = 0;
             need -= frame.shared;
             if (wanted == 2) {
                 search.test_pairs(frame, need);

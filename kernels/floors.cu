@@ -5,6 +5,9 @@
 #define EACH_COLUMN(k) ROLLED for (int k = threadIdx.x; k < size; k += BLOCK)
 #define EACH_IN_WARP(k) ROLLED for (int k = lane_index(); k < size; k += WARP)
 
+// As in device.py.
+__device__ inline int most_factors(int level) { return FACTOR_ROUNDS * FACTORS_PER_MEMBER * level; }
+
 // What the factors so far leave of a block.
 struct Rest {
     // The rows after the matrix, whose diagonal is zero. Two directions take turns, and TOPS has a row per member.
@@ -116,7 +119,7 @@ struct Rest {
 };
 
 // A node's weights become 1 / floor, then the number of its factors. Below follow a row of weights for each number of
-// members that are picked already, and the loadings.
+// members that are picked already, the loadings, and after room for the most of those, the duals.
 // The weights stay 0 where it has no floors. Floors also prove that none of its tests is undefined.
 extern "C" __global__ void __launch_bounds__(BLOCK, 2) find_floors(
     double* entries, const int64* starts, int64 first_node, const int64* indptr, const int* candidates,
@@ -149,5 +152,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 2) find_floors(
             ROLLED for (int picked = 1; picked < level - 1; ++picked)
                 weights[(int64)picked * stride + k] = 1 / rest.raised_floor(k, level, picked, least);
         }
+        loadings = weights + (level - 1) * stride;
+        find_duals(weights, loadings, loadings + most_factors(level) * stride, degree, min(n_factors, COMMON_FACTORS), level);
     }
 }

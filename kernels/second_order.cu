@@ -18,6 +18,8 @@ struct PairSearch {
         return k >= degree ? (float)NOT_A_NUMBER : row_of_y >= 0 ? row(row_of_y)[k] : (float)table.entry(y, candidates[k]);
     }
 
+    __device__ void read_ends() { c = row_of_y >= 0 ? with_x(row_of_y) : (float)table.warp_entry(x, y); }
+
     // The square of the edge's limit, rounded up; negative once it is removed.
     __device__ float threshold() const {
         const float tau = (float)warp_read(limits + edge);
@@ -120,7 +122,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 3) search_pairs(
         PairSearch search = {
             {values, columns, form}, blocks.of(x), candidates + indptr[x], x, y, blocks.degree(x),
             blocks.row_of(x, y), slot, edge, limits, best_with, tie, offsets, undefined, (float)error, 0};
-        search.c = search.row_of_y >= 0 ? search.with_x(search.row_of_y) : (float)search.table.warp_entry(x, y);
+        search.read_ends();
         tests += parts ? search.try_all(turn % parts, parts) : search.try_favourites();
         if (!parts && warp_read(limits + edge) >= 0 && lane_index() == 0)
             left[atomicAdd(&counters[HANDED_BACK], (uint64)1)] = slot;

@@ -36,10 +36,19 @@ FAVOURITES = 3
 FACTORS_PER_MEMBER, POWER_STEPS, FACTOR_SHARE = 4, 3, 0.5
 # Rounds end once every floor is this share of what the factors leave. Below the least, rounding could matter.
 FACTOR_ROUNDS, GOOD_FLOOR, LEAST_FLOOR = 4, 0.2, 1e-4
+# Level 2 keeps the loadings of its first round. A candidate with a lower floor is always heavy, which limits rounding.
+SHARED_FACTORS, USABLE_FLOOR = 2 * FACTORS_PER_MEMBER, 0.01
+# An edge's common factor mixes so many leading factors. Its regression weighs the candidates as so many sets would,
+# each by no more than the share. Leaving the far end out divides by no less than the last. Any values are valid.
+COMMON_FACTORS, RIDGE_SETS, MOST_RIDGE_SHARE, LEAST_RESIDUAL = 16, 4, 0.3, 0.01
 # A share f of the candidates, the best, is expected to hold f + SCORE_SKEW sqrt(f) of the scores. Any value is valid.
-SCORE_SKEW = 0.18
+SCORE_SKEW = 0.11
 # The bound takes no more than this multiple of the common factor out of the scores, so that its rounding stays small.
-MAX_SHIFT = 2.0
+MAX_SHIFT = 1.2
+# Variance ceilings are raised by this factor, which covers the rounding of a score whose two terms cancel.
+CEILING_ROOM = 1.01
+# Then, with the root of each term off by d, the true score is at most (1 + e) score + (1 + 2 / e) d^2 for this e.
+SCORE_ROOM = (CEILING_ROOM - 1) / 2.5
 
 # Rows of standardised data are padded with zeros to whole 64-byte vectors.
 ROW_MULTIPLE = 8

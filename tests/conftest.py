@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from pc_gpu import CudaUnavailableError, degenerate, problem, standardising
-from pc_gpu.backends import gaussian
-from pc_gpu.backends.cpu import gathering, heavy, products, search, workers
+from pc_gpu.backends import gaussian, shared_floors
+from pc_gpu.backends.cpu import gathering, products, search, workers
 from pc_gpu.backends.cuda import device, pacing, runtime
 from pc_gpu.backends.cuda.runtime import Gpu
 from pc_gpu.backends.cuda.source import Shape
@@ -59,8 +59,8 @@ def shrink_batches(monkeypatch):
     monkeypatch.setattr(search, "SPLIT_COST", 1)
     monkeypatch.setattr(search, "ROUGH_DEGREE", 6)
     monkeypatch.setattr(search, "ROUGH_NODES", 1)
-    monkeypatch.setattr(heavy, "LEAST_DEGREE", 4)
-    monkeypatch.setattr(heavy, "TESTS_PER_ENTRY", 0)
+    monkeypatch.setattr(shared_floors, "LEAST_DEGREE", 4)
+    monkeypatch.setattr(shared_floors, "TESTS_PER_ENTRY", 0)
     monkeypatch.setattr(workers, "BRIEF_COST", 100_000)
     monkeypatch.setattr(workers, "usable_cpus", lambda: 3)
     monkeypatch.setattr(device, "LEAST_EDGES_LISTED", 20)

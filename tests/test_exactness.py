@@ -8,16 +8,16 @@ import pytest
 
 import pc_gpu
 from pc_gpu import fisher
-from pc_gpu.backends import gaussian, plan
+from pc_gpu.backends import gaussian, plan, shared_floors
 from pc_gpu.backends.choice import open_device
-from pc_gpu.backends.cpu import heavy, search, workers
+from pc_gpu.backends.cpu import search, workers
 from pc_gpu.backends.cuda import device
 from pc_gpu.backends.device import Resources
-from pc_gpu.config import MATRIX
+from pc_gpu.config import MATRIX, SHARED_FACTORS
 from pc_gpu.constraints import Constraints
 from pc_gpu.correlations import Correlations
 from pc_gpu.graph.neighbours import Neighbours
-from tests.conftest import shrink_batches
+from tests.conftest import on_card
 from tests.problems import factor_data
 
 PROBLEMS = {"deep": factor_data(45, 2500, 1, factors=4), "wide": factor_data(700, 60, 2, factors=5)}
@@ -71,23 +71,42 @@ def test_the_bound_keeps_a_set_that_only_just_separates(backend, level, seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_bound_of_level_2_keeps_a_pair_that_only_just_separates(seed, monkeypatch):
-    shrink_batches(monkeypatch)
-    assert_sharp(noisy_copies(seed, 70), 6, 2, "cpu")
-    assert_sharp(opposed_modules(2 + seed % 2, 0.4 + seed // 2 / 2), 2, 2, "cpu")
+def test_the_bound_of_level_2_keeps_a_pair_that_only_just_separates(backend, seed):
+    assert_sharp(noisy_copies(seed, 70), 6 if backend == "cpu" else 3, 2, backend)
+    assert_sharp(opposed_modules(2 + seed % 2, 0.4 + seed // 2 / 2), 2, 2, backend)
 
 
+@pytest.mark.parametrize("backend", ["cpu-shrunk", "emulated", on_card("gpu-shrunk")], indirect=True)
+@pytest.mark.parametrize("copy", [0.5, 0.6, 0.7])
+def test_ceilings_allow_for_members_that_repeat_each_other(backend, copy, monkeypatch):
+    """Any two copies of the ends' common cause all but separate them, and with the true floors the bound is exact.
+
+    Causes of the second end alone upset the balance, so that the copies also explain the ends' difference. Three decoys
+    come closer alone, and so are the favourites.
+    """
+    c, loadings, exact = 0.14 * copy**2 / (1 + copy**2), np.zeros((50, 10)), np.zeros((50, 1 + SHARED_FACTORS), "f4")
+    loadings[:2, 0], loadings[11:, 0], loadings[2:11, 1:] = (0.7, 0.1), copy, np.eye(9)
+    loadings[0, 7:], loadings[1, 7:], loadings[1, 1:7] = 0.3, 3 * c, 0.37
+    matrix = loadings @ loadings.T
+    matrix[0, 1] = matrix[1, 0] = c + 1e-4
+    exact[:, 0], exact[:, 1] = 1.001 / (1 - loadings[:, 0] ** 2), loadings[:, 0]
+    monkeypatch.setattr(shared_floors, "find_shared_floors", lambda *_: exact)
+    assert_sharp(matrix, 2, 2, backend)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "emulated", on_card("gpu")], indirect=True)
 @pytest.mark.parametrize("has_sums", [False, True])
 @pytest.mark.parametrize("is_covariance", [False, True])
-def test_the_bound_of_level_2_skips_tests_and_changes_nothing(has_sums, is_covariance, monkeypatch):
-    data, known = factor_data(130, 3000, 0, factors=2), pc_gpu.Knowledge(regulators=range(110))
+def test_the_bound_of_level_2_skips_tests_and_changes_nothing(backend, has_sums, is_covariance, monkeypatch):
+    p = 60 if shared_floors.LEAST_DEGREE < 20 else 130
+    data, known = factor_data(p, 3000, 0, factors=2), pc_gpu.Knowledge(regulators=range(p - p // 6))
     if has_sums:
         data[:, 0], data[:, 3] = data[:, 1] + data[:, 2], data[:, 4] + 0.02 * data[:, 3]
     data, results = pc_gpu.Covariance(np.cov(data.T), len(data)) if is_covariance else data, []
     for least_degree in 20, 1000:
-        monkeypatch.setattr(heavy, "LEAST_DEGREE", least_degree)
-        monkeypatch.setattr(heavy, "TESTS_PER_ENTRY", 0)
-        results.append(pc_gpu.pc(data, 0.01, backend="cpu", max_level=2, knowledge=known))
+        monkeypatch.setattr(shared_floors, "LEAST_DEGREE", least_degree)
+        monkeypatch.setattr(shared_floors, "TESTS_PER_ENTRY", 0)
+        results.append(pc_gpu.pc(data, 0.01, backend=backend, max_level=2, knowledge=known))
     bounded, plain = results
     assert_same(bounded, plain)
     pd.testing.assert_frame_equal(bounded.triples(), plain.triples(), rtol=0, atol=1e-9)

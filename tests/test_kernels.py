@@ -9,7 +9,7 @@ import pytest
 from pc_gpu.arrays import round_up
 from pc_gpu.backends.choice import open_device
 from pc_gpu.backends.cpu.floors import find_floors, make_floors
-from pc_gpu.backends.cpu.heavy import find_shared_floors, heavy_among, make_bound, prepare_bound, score_edge
+from pc_gpu.backends.cpu.heavy import heavy_among, make_bound, prepare_bound, score_edge
 from pc_gpu.backends.cpu.products import SCALE, quantise
 from pc_gpu.backends.cpu.rows import copy_columns
 from pc_gpu.backends.cpu.simd import FLOATS
@@ -18,7 +18,8 @@ from pc_gpu.backends.cuda.search import LevelSearch
 from pc_gpu.backends.device import Marginal, Resources, most_factors
 from pc_gpu.backends.gaussian import GaussianBackend
 from pc_gpu.backends.rounding import float32_error
-from pc_gpu.config import DOT_ROWS, MATRIX, SINE_ROWS
+from pc_gpu.backends.shared_floors import find_shared_floors
+from pc_gpu.config import COMMON_FACTORS, DOT_ROWS, MATRIX, MOST_RIDGE_SHARE, RIDGE_SETS, SINE_ROWS
 from pc_gpu.constraints import Constraints, Permissions
 from pc_gpu.correlations import Correlations
 from pc_gpu.graph.neighbours import Neighbours
@@ -85,12 +86,36 @@ def test_floors_hold_on_the_gpu(backend, level, monkeypatch):
 
     def stop_after_floors(search, operands, run, slots):
         search._find_floors(operands, run)
-        blocks.append(operands[0].get().reshape(degree + most_factors(level) + level, -1))
+        blocks.append(operands[0].get().reshape(degree + most_factors(level) + level + COMMON_FACTORS, -1))
 
     monkeypatch.setattr(LevelSearch, "_search_deep", stop_after_floors)
     one_edge_search(matrix, level, backend)
     weights, loadings = blocks[0][degree + 1 : degree + level], blocks[0][degree + level :]
     assert_floors_hold(matrix[1:, 1:], loadings[: int(weights[0, degree]), :degree], 1 / weights[:, :degree])
+    n_factors = min(int(weights[0, degree]), COMMON_FACTORS)
+    duals = loadings[most_factors(level) :][:n_factors, :degree]
+    np.testing.assert_allclose(
+        duals, ridge_weights(weights[0, :degree], loadings[:n_factors, :degree], level), atol=1e-6
+    )
+
+
+def ridge_weights(weights, loadings, level):
+    weighted = min(RIDGE_SETS * level / len(weights), MOST_RIDGE_SHARE) * weights * loadings
+    return np.linalg.solve(np.eye(len(loadings)) + weighted @ loadings.T, weighted)
+
+
+@numba.njit
+def prepare(bound, candidates):
+    prepare_bound(bound, candidates)
+
+
+def test_duals_are_those_of_a_ridge_regression():
+    correlations, candidates = Correlations(np.corrcoef(factor_data(90, 500, 0).T), MATRIX, True), np.arange(5, 75)
+    shared = find_shared_floors(correlations, 90, Workers(Progress(), 1, None))
+    bound = make_bound(shared, len(candidates))
+    prepare(bound, candidates)
+    expected = ridge_weights(shared[candidates, 0].astype(float), shared[candidates, 1:].T, 2)
+    np.testing.assert_allclose(bound.duals[:, : len(candidates)], expected, atol=1e-6)
 
 
 @numba.njit

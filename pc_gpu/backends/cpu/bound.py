@@ -8,21 +8,26 @@ import numpy as np
 from pc_gpu.arrays import Array
 from pc_gpu.backends.cpu.frames import (
     BRANCHED,
+    CLARITY,
     FIRST,
     KXY,
     KZZ,
     LEFT,
+    NEED,
     RANKED,
     ROWS,
     SCORE,
+    SHARED_SCORE,
     TOP_SCORES,
     VARIANCE,
     WITH_X,
     WITH_Y,
     WITH_Z,
     Scratch,
+    condition_pool,
 )
 from pc_gpu.backends.cpu.simd import (
+    bits,
     covering_mask,
     lanes_of,
     largest,
@@ -35,66 +40,62 @@ from pc_gpu.backends.cpu.simd import (
     total,
     where,
 )
-from pc_gpu.backends.cpu.strips import STRIP, combine_rows
-from pc_gpu.config import MAX_SHIFT, SCORE_SKEW
+from pc_gpu.config import CEILING_ROOM, MAX_SHIFT, SCORE_SKEW
 from pc_gpu.jit import inline
 
 
 @inline
-def balance_ends(rows: Array, weights: Array, degree: int) -> float:
-    """The scale between the two ends at which the candidates explain equally much of each."""
-    of_x = of_y = splat_for(rows, 1e-30)
+def _mix(scratch: Scratch, depth: int, wanted: int, balance: float, clarity: float) -> tuple[float, float, float]:
+    """The multiples of x, y and z in a frame's scores. What z explains is taken off its need.
+
+    That of z leaves the fewest candidates heavy. `clarity` is the pool's sum of h^2 / floor over (var z)^2.
+    """
+    numbers, picked = scratch.numbers[depth], np.float32(wanted) / np.float32(scratch.counters[depth, LEFT])
+    precision, variance = (picked + SCORE_SKEW * math.sqrt(picked)) * clarity, abs(numbers[KZZ])
+    square = min(max(numbers[NEED], 0.0) * (precision / (1 + precision * variance)), MAX_SHIFT**2)
+    shift = np.float64(math.sqrt(np.float32(square)))
+    numbers[SHARED_SCORE] = shift * shift * variance
+    numbers[NEED] -= numbers[SHARED_SCORE]
+    return balance / 2, math.copysign(0.5 / balance, numbers[KXY]), shift
+
+
+@inline
+def _score(scratch: Scratch, depth: int, k: int, wanted: int, covariances: tuple, mix: tuple) -> Any:
+    """Bound how far each candidate from k on can move the ends' covariance towards zero."""
+    (a, b, h, variance), (of_x, of_y, shift) = covariances, mix
+    weight, together, apart = load(scratch.weights, depth, k), of_x * a + of_y * b - shift * h, of_x * a - of_y * b
+    ceiling = CEILING_ROOM * wanted * variance * weight - CEILING_ROOM * (wanted - 1)  # in floors
+    scores = maximum(1e-30, (together * together - apart * apart / ceiling) * weight)
+    scores = where(variance >= -math.inf, scores, -1.0)
+    store(scratch.rows, depth * ROWS + SCORE, k, scores)
+    return scores
+
+
+@inline
+def score_first(scratch: Scratch, degree: int, wanted: int, balance: float) -> bool:
+    """Score the first frame. Returns whether any set may meet its need."""
+    rows, depth, highest = scratch.rows, np.int64(0), splat_for(scratch.rows, 0.0)
+    mix = _mix(scratch, depth, wanted, balance, scratch.numbers[0, CLARITY])
     for k in range(0, degree, lanes_of(rows)):
-        weight = where(load(rows, VARIANCE, k) > 0.0, load(weights, 0, k), 0.0)
-        a, b = load(rows, WITH_X, k), load(rows, WITH_Y, k)
-        of_x, of_y = of_x + a * a * weight, of_y + b * b * weight
-    return math.sqrt(math.sqrt(total(of_y) / total(of_x)))
+        covariances = load(rows, WITH_X, k), load(rows, WITH_Y, k), load(rows, WITH_Z, k), load(rows, VARIANCE, k)
+        highest = maximum(_score(scratch, depth, k, wanted, covariances, mix), highest)
+    return bits(highest * wanted >= scratch.numbers[0, NEED]) != 0
 
 
 @inline
-def _with_mean(scratch: Scratch, depth: int, k: int, balance: float) -> tuple[Any, Any]:
-    """Whether the candidates from k on are in the pool, and g: their covariance with the balanced mean of the ends."""
-    rows, frame = scratch.rows, depth * ROWS
-    of_x, of_y = balance / 2, math.copysign(0.5 / balance, scratch.numbers[depth, KXY])
-    in_pool = load(rows, frame + VARIANCE, k) >= -math.inf
-    return in_pool, where(in_pool, of_x * load(rows, frame + WITH_X, k) + of_y * load(rows, frame + WITH_Y, k), 0.0)
-
-
-@inline
-def find_common(scratch: Scratch, degree: int, n_factors: int, balance: float) -> None:
-    """Give the first frame its z: what the factors make of the candidates' sum, weighted by g / floor."""
-    rows, loadings, weights, work, variance = scratch.rows, scratch.loadings, scratch.weights, scratch.work, 0.0
-    for k in range(0, degree, lanes_of(rows)):
-        store(work, 0, k, _with_mean(scratch, np.int64(0), k, balance)[1] * load(weights, 0, k))
-    for factor in range(n_factors):
-        products = splat_for(rows, 0.0)
-        for k in range(0, degree, lanes_of(rows)):
-            products += load(loadings, factor, k) * load(work, 0, k)
-        work[1, factor] = along = total(products)
-        variance += along * along
-    for k in range(0, degree, STRIP * lanes_of(rows)):
-        combine_rows(loadings, work[1], n_factors, k, rows, np.int64(WITH_Z))
-    scratch.numbers[0, KZZ] = variance
-
-
-@inline
-def score_candidates(scratch: Scratch, depth: int, degree: int, balance: float, wanted: int) -> float:
-    """Bound how far each candidate can move the ends' covariance towards zero. Returns what they share through z."""
-    rows, weights, frame, first = scratch.rows, scratch.weights, depth * ROWS, scratch.counters[depth, FIRST]
-    pulls = spreads = splat_for(rows, 1e-30)
-    for k in range(first, degree, lanes_of(rows)):
-        in_pool, g = _with_mean(scratch, depth, k, balance)
-        u = load(rows, frame + WITH_Z, k)
-        weighted = where(in_pool, u * load(weights, depth, k), 0.0)
-        pulls, spreads = pulls + weighted * g, spreads + weighted * u
-    variance, picked = abs(scratch.numbers[depth, KZZ]), wanted / scratch.counters[depth, LEFT]
-    share = min(picked + SCORE_SKEW * math.sqrt(picked), 1.0)
-    shift = max(min(share * total(pulls) / (variance + share * total(spreads)), MAX_SHIFT), -MAX_SHIFT)
-    for k in range(first, degree, lanes_of(rows)):
-        in_pool, g = _with_mean(scratch, depth, k, balance)
-        g -= shift * load(rows, frame + WITH_Z, k)
-        store(rows, frame + SCORE, k, where(in_pool, g * g * load(weights, depth, k) + 1e-30, -1.0))
-    return shift * shift * variance
+def score_next(scratch: Scratch, depth: int, degree: int, wanted: int, balance: float, step: tuple) -> bool:
+    """The same for a later frame. Its rows are filled in the same pass, so it borrows the last frame's clarity."""
+    numbers, mix = scratch.numbers[depth], _mix(scratch, depth, wanted, balance, scratch.numbers[depth - 1, CLARITY])
+    highest = spreads = splat_for(scratch.rows, 0.0)
+    for k in range(scratch.counters[depth, FIRST], degree, lanes_of(scratch.rows)):
+        a, b, h, variance = condition_pool(scratch, depth - 1, k, step)
+        highest = maximum(_score(scratch, depth, k, wanted, (a, b, h, variance), mix), highest)
+        if wanted > 2:
+            spreads += where(variance >= -math.inf, h * h * load(scratch.weights, depth, k), 0.0)
+    if not bits(highest * wanted >= numbers[NEED]):
+        return False
+    numbers[CLARITY] = total(spreads) / (numbers[KZZ] ** 2 + 1e-30)
+    return True
 
 
 @inline
@@ -108,11 +109,11 @@ def _best_below(rows: Array, frame: int, first: int, degree: int, mask: int, cei
 
 
 @inline
-def next_branch(scratch: Scratch, depth: int, degree: int, wanted: int, need: float) -> int:
+def next_branch(scratch: Scratch, depth: int, degree: int, wanted: int) -> int:
     """The best candidate that is left, or -1 if the `wanted` best cannot meet the need. Ranks as few as that takes."""
     rows, counters, frame = scratch.rows, scratch.counters[depth], depth * ROWS
     scores, head, reach = rows[frame + TOP_SCORES], np.uint64(counters[BRANCHED]), 0.0
-    mask = covering_mask(degree + lanes_of(rows))
+    mask, need = covering_mask(degree + lanes_of(rows)), scratch.numbers[depth, NEED]
     if counters[LEFT] < wanted:
         return -1
     for i in range(wanted):

@@ -9,17 +9,20 @@ from typing import Any
 import numpy as np
 
 from pc_gpu.arrays import Array
-from pc_gpu.backends.cpu.bound import balance_ends, find_common, next_branch, score_candidates
+from pc_gpu.backends.cpu.bound import next_branch, score_first, score_next
+from pc_gpu.backends.cpu.common_factor import find_common, find_duals
 from pc_gpu.backends.cpu.entries import correlation, fill_block
 from pc_gpu.backends.cpu.floors import find_floors
 from pc_gpu.backends.cpu.frames import (
     BRANCHED,
+    CLARITY,
     FIRST,
     KXX,
     KXY,
     KYY,
     KZZ,
     LEFT,
+    NEED,
     PICK,
     RANKED,
     ROWS,
@@ -31,9 +34,9 @@ from pc_gpu.backends.cpu.frames import (
     WITH_Z,
     Scratch,
     condition,
-    condition_pool,
     conditioned_row,
     conditioned_strip,
+    pick,
 )
 from pc_gpu.backends.cpu.notes import list_notes, note
 from pc_gpu.backends.cpu.simd import (
@@ -54,7 +57,7 @@ from pc_gpu.backends.cpu.strips import STRIP
 from pc_gpu.backends.cpu.subsets import partial_correlation
 from pc_gpu.backends.cpu.workers import claim, stopped
 from pc_gpu.backends.device import SetSearch
-from pc_gpu.config import BOUND_SLACK, FACTOR_ROUNDS, LEAST_DEVIATION, MIN_VARIANCE
+from pc_gpu.config import BOUND_SLACK, COMMON_FACTORS, FACTOR_ROUNDS, LEAST_DEVIATION, MIN_VARIANCE
 from pc_gpu.graph.neighbours import find_slot
 from pc_gpu.jit import helper, inline, kernel
 
@@ -97,18 +100,20 @@ def _prepare_bound(scratch: Scratch, degree: int, level: int) -> int:
     )
     if not is_safe:
         return 0
+    n_factors = min(n_factors, COMMON_FACTORS)
     for factor in range(np.uint64(n_factors)):
         for k in range(np.uint64(degree)):
             scratch.loadings[factor, k] = floors.loadings[factor, k]
     for depth in range(np.uint64(level - 1)):
         for k in range(np.uint64(degree)):
             scratch.weights[depth, k] = 1.0 / floors.values[depth, k]
+    find_duals(scratch, degree, n_factors, level)
     return n_factors
 
 
 @helper
 def _prepare_node(table: Array, form: int, search: SetSearch, x: int, scratch: Scratch) -> int:
-    """Gather the block of x. Returns the number of its factors, which is 0 unless its search can use the bound."""
+    """Gather the block of x. Returns how many factors make up z, which is 0 unless its search can use the bound."""
     begin = search.candidate_indptr[x]
     degree, work, rows = search.candidate_indptr[x + 1] - begin, scratch.work, scratch.rows
     for k in range(0, degree, lanes_of(rows)):
@@ -198,14 +203,13 @@ def _test_pairs(
     scratch: Scratch,
     slot: int,
     degree: int,
-    need: float,
     error: float,
     definite: bool,
 ) -> int:
     """Pick the last two members in every way that the bound leaves open. Returns the number of tests."""
     block, rows, depth = scratch.block, scratch.rows, search.level - 2
     edge, frame = min(slot, search.mirror[slot]), depth * ROWS
-    first, left = scratch.counters[depth, FIRST], scratch.counters[depth, LEFT]
+    first, left, need = scratch.counters[depth, FIRST], scratch.counters[depth, LEFT], scratch.numbers[depth, NEED]
     # One of the two must cover half the need. If most can, the plain triangle of all pairs is less work.
     cut, chooser = -math.inf, frame + VARIANCE
     if need > 0:
@@ -267,6 +271,30 @@ def _test_pairs(
 
 
 @inline
+def _need(numbers: Array, limit: float, error: float) -> float:
+    """How far the members still to pick must move the ends' covariance."""
+    reach = limit * math.sqrt((numbers[KXX] + error) * (numbers[KYY] + error)) + error + BOUND_SLACK
+    return (abs(numbers[KXY]) - reach) * (1 + limit)
+
+
+@inline
+def _start_edge(scratch: Scratch, y: int, degree: int) -> None:
+    """Fill the first frame, but for what the bound adds."""
+    block, rows, numbers, counters = scratch.block, scratch.rows, scratch.numbers[0], scratch.counters[0]
+    for k in range(0, degree, lanes_of(rows)):
+        store(rows, WITH_X, k, load(block, degree, k))
+        store(rows, WITH_Y, k, load(block, y, k))
+        store(rows, WITH_Z, k, splat_for(rows, 0.0))
+        store(rows, VARIANCE, k, splat_for(rows, 1.0))
+    for k in range(degree, (degree + lanes_of(rows) - 1) & -lanes_of(rows)):
+        rows[VARIANCE, k] = math.nan
+    if y < degree:
+        rows[VARIANCE, y] = math.nan
+    numbers[KXX], numbers[KXY], numbers[KYY], numbers[KZZ], numbers[CLARITY] = 1.0, block[y, degree], 1.0, 0.0, 0.0
+    counters[FIRST], counters[LEFT], counters[BRANCHED], counters[RANKED] = 0, degree - (y < degree), 0, 0
+
+
+@inline
 def _search_edge(
     table: Array,
     form: int,
@@ -279,57 +307,36 @@ def _search_edge(
     error: float,
     queue: Array,
 ) -> int:
-    block, rows, numbers, counters = scratch.block, scratch.rows, scratch.numbers, scratch.counters
-    edge, bounded = min(slot, search.mirror[slot]), n_factors > 0
-    for k in range(0, degree, lanes_of(rows)):
-        store(rows, WITH_X, k, load(block, degree, k))
-        store(rows, WITH_Y, k, load(block, y, k))
-        store(rows, WITH_Z, k, splat_for(rows, 0.0))
-        store(rows, VARIANCE, k, splat_for(rows, 1.0))
-    for k in range(degree, (degree + lanes_of(rows) - 1) & -lanes_of(rows)):
-        rows[VARIANCE, k] = math.nan
-    if y < degree:
-        rows[VARIANCE, y] = math.nan
-    numbers[0, KXX], numbers[0, KXY], numbers[0, KYY], numbers[0, KZZ] = 1.0, block[y, degree], 1.0, 0.0
-    counters[0, FIRST], counters[0, LEFT] = 0, degree - (y < degree)
-    balance = 1.0
-    if bounded:
-        balance = balance_ends(rows, scratch.weights, degree)
-        find_common(scratch, degree, n_factors, balance)
-    depth, entering, tests = np.int64(0), True, 0
-    while depth >= 0 and search.limits[edge] >= 0 and not stopped(queue):
-        frame, wanted, first = depth * ROWS, search.level - depth, counters[depth, FIRST]
-        kxx, kxy, kyy = numbers[depth, KXX], numbers[depth, KXY], numbers[depth, KYY]
-        limit = search.limits[edge]
-        reach = limit * math.sqrt((kxx + error) * (kyy + error)) + error + BOUND_SLACK
-        need = (abs(kxy) - reach) * (1 + limit) if bounded else -1.0
-        if entering:
-            counters[depth, BRANCHED] = counters[depth, RANKED] = 0
-            is_scored = need > 0 or wanted > 2
-            numbers[depth, SHARED_SCORE] = score_candidates(scratch, depth, degree, balance, wanted) if is_scored else 0
-        need -= numbers[depth, SHARED_SCORE]
+    numbers, edge, bounded = scratch.numbers, min(slot, search.mirror[slot]), n_factors > 0
+    depth, tests, known_limit = np.int64(0), 0, max(search.limits[edge], 0.0)
+    _start_edge(scratch, y, degree)
+    balance = find_common(scratch, degree, y, n_factors) if bounded else 1.0
+    numbers[0, NEED] = _need(numbers[0], known_limit, error) if bounded else -1.0
+    if not score_first(scratch, degree, search.level, balance):
+        return 0
+    while depth >= 0 and not stopped(queue):
+        wanted, limit = search.level - depth, search.limits[edge]
+        if limit < known_limit:
+            if limit < 0:
+                break
+            known_limit = limit
+            for held in range(depth + 1 if bounded else 0):
+                numbers[held, NEED] = _need(numbers[held], limit, error) - numbers[held, SHARED_SCORE]
         if wanted == 2:
-            tests += _test_pairs(table, form, search, scratch, slot, degree, need, error, bounded or search.definite)
-            depth, entering = depth - 1, False
+            tests += _test_pairs(table, form, search, scratch, slot, degree, error, bounded or search.definite)
+            depth -= 1
             continue
-        j, entering = next_branch(scratch, depth, degree, wanted, need), False
+        j = next_branch(scratch, depth, degree, wanted)
         if j < 0:
             depth -= 1
             continue
-        counters[depth, PICK] = j
-        counters[depth, LEFT] -= 1
-        a, b, variance = rows[frame + WITH_X, j], rows[frame + WITH_Y, j], rows[frame + VARIANCE, j]
-        rows[frame + VARIANCE, j] = math.nan
-        defined, inverse, slope_x, slope_y, kxx, kxy, kyy = condition(numbers, depth, a, b, variance)
+        defined, step = pick(scratch, depth, j, degree)
         if not defined:
             search.undefined[edge] = True
             continue
-        while not bits(load(rows, frame + VARIANCE, first) >= -math.inf) and first + lanes_of(rows) < degree:
-            first += lanes_of(rows)
-        condition_pool(scratch, depth, j, first, degree, inverse, slope_x, slope_y)
-        depth, entering = depth + 1, True
-        numbers[depth, KXX], numbers[depth, KXY], numbers[depth, KYY] = kxx, kxy, kyy
-        counters[depth, FIRST], counters[depth, LEFT] = first, counters[depth - 1, LEFT]
+        numbers[depth + 1, NEED] = _need(numbers[depth + 1], limit, error) if bounded else -1.0
+        if score_next(scratch, depth + 1, degree, wanted - 1, balance, step):
+            depth += 1
     return tests
 
 

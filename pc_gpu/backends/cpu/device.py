@@ -15,6 +15,7 @@ from pc_gpu.backends.cpu.search import LevelSearch
 from pc_gpu.backends.cpu.simd import FLOATS, SHORTS
 from pc_gpu.backends.cpu.workers import Workers
 from pc_gpu.backends.device import Findings, Marginal, Resources, SetSearch
+from pc_gpu.backends.shared_floors import SharedFloors
 from pc_gpu.correlations import Correlations
 from pc_gpu.graph.neighbours import Neighbours
 from pc_gpu.standardising import CACHED_ENTRIES
@@ -28,12 +29,14 @@ class CpuDevice:
         self.resources, self.memory = resources, resources.memory
         self._workers = Workers(resources.progress, resources.threads, resources.turn)
         self._last: tuple[Marginal, Screen] | None = None
+        self._floors = SharedFloors(self._workers, self.memory)
 
     def activated(self) -> AbstractContextManager[None]:
         return blas.single_threaded()
 
     def release(self) -> None:
         self._workers.close()
+        self._floors.forget()
         self._last = None
 
     def table_bytes(self, n_variables: int, n_regulators: int) -> float:
@@ -105,7 +108,8 @@ class CpuDevice:
 
     def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> Findings:
         screen = self._last[1] if self._last and self._last[0].correlations is correlations else None
-        return LevelSearch(correlations, search, screen, self._workers, self.memory).run(nodes)
+        shared = self._floors.of(correlations, search)
+        return LevelSearch(correlations, search, screen, shared, self._workers, self.memory).run(nodes)
 
     def tally_subsets(self, correlations: Correlations, pools: Array, tasks: Array, sizes: Array) -> Tally:
         shape, size, depth = (2, len(tasks), 2), pools.shape[1] + 3, sizes.shape[1]

@@ -33,6 +33,7 @@ class LevelSearch(NamedTuple):
     correlations: Correlations
     search: SetSearch
     screen: Screen | None
+    shared_floors: Array | None
     workers: Workers
     memory: Budget
 
@@ -57,8 +58,7 @@ class LevelSearch(NamedTuple):
         return (self.search.candidate_indptr[1:] - self.search.candidate_indptr[:-1])[nodes]
 
     def _search_pairs(self, nodes: Array, notes: Notes) -> int:
-        correlations, search, screen, workers, memory = self
-        shared = heavy.share_floors(correlations, search, workers, memory)
+        correlations, search, screen, shared, workers, memory = self
 
         def work(screened: Screened, tasks: Tasks, degree: int, _: int, queue: Array) -> int:
             scratch = float_block.make_scratch(correlations, screened, degree, notes.for_thread(degree))

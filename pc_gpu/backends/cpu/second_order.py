@@ -42,7 +42,7 @@ LEAST_START = 1e-7
 # With no more than these, ranking them costs more than it saves.
 FEW_CANDIDATES = 8
 # A heavy candidate's row costs this many candidates' share of the quick bound.
-HEAVY_COST = 4
+HEAVY_COST = 2.5
 
 
 @inline
@@ -147,15 +147,31 @@ def _set_quick_bound(block: Array, degree: int, y: int, balance: float, tau: flo
 
 
 @inline
+def _quick_gap(block: Array, j: int, k: int, s: Any, t: Any, rest: Any) -> Any:
+    """F / start + shift for j and the candidates from k on, whose `rest` is 1 + shift - own."""
+    spare, r, place = block.shape[1], load(block, j, k), np.uint64(j)
+    slopes = block[spare + SLOPE_X][place] * s + (block[spare + SLOPE_Y][place] * t - r)
+    return r * slopes + rest - block[spare + OWN][place]
+
+
+@inline
 def _open_columns(block: Array, degree: int, y: int, k: int, shift: float, width: float) -> int:
     """A bit for each candidate from k on that, with an earlier one, brings |F / start + shift| within the width."""
-    spare, least = block.shape[1], splat(np.float32(math.inf))
-    slopes_x, slopes_y, own = block[spare + SLOPE_X], block[spare + SLOPE_Y], block[spare + OWN]
-    s, t, rest = load(block, degree, k), load(block, y, k), 1 + shift - load(block, spare + OWN, k)
+    s, t, rest = load(block, degree, k), load(block, y, k), 1 + shift - load(block, block.shape[1] + OWN, k)
+    least = splat(np.float32(math.inf))
     for j in range(min(k + FLOATS, degree) - 1):
-        r, place = load(block, j, k), np.uint64(j)
-        least = least_size(r * (slopes_x[place] * s + (slopes_y[place] * t - r)) + rest - own[place], least)
+        least = least_size(_quick_gap(block, j, k, s, t, rest), least)
     return bits(least <= width)
+
+
+@inline
+def _is_open_row(block: Array, degree: int, y: int, j: int, shift: float, width: float) -> bool:
+    """Whether any candidate does so with j."""
+    least = splat(np.float32(math.inf))
+    for k in range(0, degree, FLOATS):
+        rest = 1 + shift - load(block, block.shape[1] + OWN, k)
+        least = least_size(_quick_gap(block, j, k, load(block, degree, k), load(block, y, k), rest), least)
+    return bits(least <= width) != 0
 
 
 @helper
@@ -212,6 +228,10 @@ def _search_edge(
             return tests
         if turn == 0:
             balance = math.sqrt(max(1 - block[y, j] ** 2, 1e-6) / max(1 - block[degree, j] ** 2, 1e-6))
+    # A separator has F between -(limit + tau) reach and (limit - tau) reach. If it can fall, it soon does.
+    balance, tau = min(max(balance, 0.25), 4.0), 0.0 if _seeks_least(search) else max(search.limits[edge], 0.0)
+    reach, scale, reached = (balance + 1 / balance) / 2, _set_quick_bound(block, degree, y, balance, tau), 0
+    shift, slack = tau * reach * scale, (scratch.error + QUICK_ERROR) * (1 + tau * reach)
     if bound is not None and degree >= bound.least_degree:
         cut, heavy = score_edge(bound, block, degree, y, max(search.limits[edge], 0.0), scratch.screened.error)
         if HEAVY_COST * heavy < degree:
@@ -219,18 +239,17 @@ def _search_edge(
                 rows = heavy_among(bound, k, cut)
                 while rows and search.limits[edge] >= 0:
                     j, rows, tests = k + lowest_bit(rows), rows & (rows - 1), tests + others - 1
-                    _search_row(table, form, search, scratch, slot, degree, y, j, degree)
+                    width = (search.limits[edge] * reach + slack) * abs(scale)
+                    if not search.definite or _is_open_row(block, degree, y, j, shift, width):
+                        _search_row(table, form, search, scratch, slot, degree, y, j, degree)
             return tests
-    # A separator has F between -(limit + tau) reach and (limit - tau) reach. If it can fall, it soon does.
-    balance, tau = min(max(balance, 0.25), 4.0), 0.0 if _seeks_least(search) else max(search.limits[edge], 0.0)
-    reach, scale, reached = (balance + 1 / balance) / 2, _set_quick_bound(block, degree, y, balance, tau), 0
     for k in range(0, degree, FLOATS):
         limit = search.limits[edge]
         if limit < 0 or stopped(queue):
             break
-        columns, width = (1 << FLOATS) - 1, limit * reach + (scratch.error + QUICK_ERROR) * (1 + tau * reach)
+        columns = (1 << FLOATS) - 1
         if search.definite:
-            columns = _open_columns(block, degree, y, k, tau * reach * scale, width * abs(scale))
+            columns = _open_columns(block, degree, y, k, shift, (limit * reach + slack) * abs(scale))
         while columns:
             j, columns = k + lowest_bit(columns), columns & (columns - 1)
             if j < degree and j != y:

@@ -6,10 +6,12 @@ import numpy as np
 
 from pc_gpu.arrays import Array, DeviceArray, offsets_of
 from pc_gpu.backends.base import Tally
+from pc_gpu.backends.cpu.workers import Workers
 from pc_gpu.backends.cuda.pacing import Pacing
 from pc_gpu.backends.cuda.runtime import Gpu
 from pc_gpu.backends.cuda.search import BYTES_PER_SLOT, LevelSearch, Resident
 from pc_gpu.backends.device import Findings, Marginal, Resources, SetSearch
+from pc_gpu.backends.shared_floors import SharedFloors
 from pc_gpu.config import MATRIX
 from pc_gpu.constraints import Permissions
 from pc_gpu.correlations import Correlations
@@ -39,9 +41,13 @@ class CudaDevice:
         self._formed: tuple[DeviceArray, DeviceArray] | None = None  # rows, and their matrix
         self._last: Survey | None = None
         self._resident: Resident = []
+        self._workers = Workers(resources.progress, 1, None)
+        self._floors = SharedFloors(self._workers, resources.memory)
 
     def release(self) -> None:
         self._formed, self._last, self._resident = None, None, []
+        self._workers.close()
+        self._floors.forget()
         # Blocks that the pool keeps would count against the limit, and the next tile may have another shape.
         with self.activated():
             if (pool := self.xp.get_default_memory_pool()).total_bytes() > self.memory.total / 2:
@@ -164,7 +170,9 @@ class CudaDevice:
     def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> Findings:
         if self._resident and not any(array is search.indices for array, _ in self._resident):
             self._resident = []
-        return LevelSearch(self._pacing, self._table(correlations), search, nodes, self._resident).run()
+        table = self._table(correlations)
+        shared = self._floors.of(Correlations(table[0], table[2], correlations.definite), search)
+        return LevelSearch(self._pacing, table, search, nodes, self._resident, shared).run()
 
     def tally_subsets(self, correlations: Correlations, pools: Array, tasks: Array, sizes: Array) -> Tally:
         xp, gpu, pool_size, n_sizes = self.xp, self._gpu, pools.shape[1], sizes.shape[1]

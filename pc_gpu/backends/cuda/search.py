@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from pc_gpu.arrays import Array, DeviceArray, round_up
+from pc_gpu.backends import shared_floors
 from pc_gpu.backends.cuda.pacing import Pacing
 from pc_gpu.backends.device import Findings, SetSearch, most_factors
 from pc_gpu.backends.rounding import MATRIX_ERROR, pair_error
 from pc_gpu.backends.splitting import bundle
+from pc_gpu.config import COMMON_FACTORS, SHARED_FACTORS
 from pc_gpu.jit import kernel
 
 # These follow the enums of floors.cu and deep.cu.
@@ -28,14 +30,23 @@ Resident = list[tuple[Array, DeviceArray]]  # lists that the card made, and so n
 
 
 class LevelSearch:
-    """One SetSearch on the card. `table` is the first three arguments of the kernels."""
+    """One SetSearch on the card. `table` is the first three arguments of the kernels, and `shared` level 2's floors."""
 
     def __init__(
-        self, pacing: Pacing, table: tuple[Any, ...], search: SetSearch, nodes: Array, resident: Resident
+        self,
+        pacing: Pacing,
+        table: tuple[Any, ...],
+        search: SetSearch,
+        nodes: Array,
+        resident: Resident,
+        shared: Array | None,
     ) -> None:
         self._pacing, self._gpu, self._xp, self._table, self._search = pacing, pacing.gpu, pacing.gpu.xp, table, search
         self._starts, n_slots = np.zeros(len(search.indptr), np.int64), len(search.indices)
-        sizes = search.bounded, most_factors(search.level) + search.level - 2, self._gpu.shape.block_row_multiple
+        floors = search.bounded, search.level - 2 + most_factors(search.level) + COMMON_FACTORS
+        if shared is not None:
+            floors = np.diff(search.candidate_indptr) >= shared_floors.LEAST_DEGREE, 2 * SHARED_FACTORS
+        sizes = *floors, self._gpu.shape.block_row_multiple
         self._max_degree = _lay_out(search.candidate_indptr, nodes, *sizes, self._starts)
         self._needed = BYTES_PER_SLOT * n_slots + 8 * int(search.offsets[-1]) + 16 * self._max_degree**2
         self._require(0)
@@ -48,6 +59,7 @@ class LevelSearch:
         known.update(zip(missing, self._gpu.upload(*missing.values()), strict=True))
         self._starts_there, *lists, offsets = (known.get(id(array)) for array in wanted)
         self._lists, self._graph = lists[:2], lists[2:]
+        self._shared = None if shared is None else self._gpu.upload(shared)[0]
         self._notes = offsets, xp.full(int(search.offsets[-1]), np.inf) if search.collect else None
 
         (self._flags,) = self._gpu.upload(np.array([search.limits >= 0, search.undefined, search.pending]))
@@ -105,19 +117,25 @@ class LevelSearch:
                 self._report(end_slot, unfinished)
             self._pacing.progress.update(end_slot / len(self._search.pending))
 
+    def _slot_list(self, room: int) -> tuple[DeviceArray, DeviceArray]:
+        """And the counters of the launch that fills it."""
+        return self._xp.empty(room, np.int64), self._xp.zeros(3, np.uint64)
+
     def _search_pairs(self, blocks: tuple[Any, ...], run: slice, slots: range) -> None:
         gpu, operands = self._gpu, (*self._table, *blocks, *self._answers, pair_error(MATRIX_ERROR))
         parts, ends = min(self._max_degree // (2 * gpu.shape.warp) + 1, MOST_PARTS), slice(run.start, run.stop + 1)
         cost = _count_pair_tests(self._search.indptr[ends], self._starts[ends])
+        if self._shared is not None:
+            gpu.launch("spread_floors", run.stop - run.start, *blocks, self._shared)
         for batch in self._pacing.batches(len(slots), cost / max(len(slots), 1)):
-            some, counters = slots[batch], self._xp.zeros(3, np.uint64)
-            queue, grid = (
-                (some.start, some.stop, self._xp.empty(len(some), np.int64), counters),
-                gpu.blocks_for(len(some)),
-            )
-            gpu.launch("search_pairs", min(grid, 32 * gpu.multiprocessors), *operands, *queue, 0)
-            gpu.launch("search_pairs", min(grid * parts, 3 * gpu.multiprocessors), *operands, *queue, parts)
-            self._tests += int(counters.get()[2])
+            some = slots[batch]
+            left, grid = self._slot_list(len(some)), gpu.blocks_for(len(some))
+            gpu.launch("search_pairs", min(grid, 32 * gpu.multiprocessors), *operands, some.start, some.stop, *left, 0)
+            if self._shared is not None:
+                earlier, left = left, self._slot_list(len(some))
+                gpu.launch("search_heavy", min(grid, 32 * gpu.multiprocessors), *operands, *earlier, *left)
+            gpu.launch("search_pairs", min(grid * parts, 3 * gpu.multiprocessors), *operands, 0, 0, *left, parts)
+            self._tests += int(left[1].get()[2])
             self._pulse(some.stop)
 
     def _find_floors(self, blocks: tuple[Any, ...], run: slice) -> None:

@@ -5,7 +5,19 @@ from pathlib import Path
 
 from pc_gpu import config
 
-FILES = ("common", "rows", "first_order", "lists", "blocks", "second_order", "floors", "deep", "subsets")
+FILES = (
+    "common",
+    "rows",
+    "first_order",
+    "lists",
+    "blocks",
+    "bound",
+    "second_order",
+    "heavy",
+    "floors",
+    "deep",
+    "subsets",
+)
 OPTIONS = ("--std=c++17",)
 
 
