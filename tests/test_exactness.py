@@ -204,6 +204,24 @@ def test_dot_products_and_the_matrix_agree(real_backend, monkeypatch):
     assert_same(from_rows, pc_gpu.pc(PROBLEMS["wide"], backend="cpu"))
 
 
+@pytest.mark.parametrize("has_room", [True, False])
+@pytest.mark.parametrize("correlation", ["pearson", "spearman"])
+def test_dense_graphs_need_no_kept_matrix(has_room, correlation, monkeypatch):
+    data, formed = factor_data(130, 3000, 0, factors=2), []
+    from_matrix = pc_gpu.pc(data, 0.01, backend="cpu", correlation=correlation)
+    monkeypatch.setattr(plan, "MATRIX_TO_DATA", 0)
+    monkeypatch.setattr(shared_floors, "LEAST_DEGREE", 20)
+    monkeypatch.setattr(shared_floors, "TESTS_PER_ENTRY", 0)
+    monkeypatch.setattr(search, "ROUGH_DEGREE", 10)
+    monkeypatch.setattr(search, "MATRIX_ROOM", 2 if has_room else np.inf)
+    monkeypatch.setattr(search, "gram", lambda rows, workers: formed.append(rows) or rows @ rows.T)
+    from_rows = pc_gpu.pc(data, 0.01, backend="cpu", correlation=correlation)
+    assert_same(from_rows, from_matrix)
+    pd.testing.assert_frame_equal(from_rows.triples(), from_matrix.triples(), rtol=0, atol=1e-9)
+    assert from_rows.levels["tests"][2] < from_matrix.levels["tests"][2] / 2
+    assert bool(formed) == has_room
+
+
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_runs_repeat_exactly_on_any_number_of_threads(real_backend, name, monkeypatch):
     tables = []

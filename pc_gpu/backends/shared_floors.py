@@ -16,6 +16,8 @@ from pc_gpu.memory import Budget
 
 # The bound pays from this degree on, and its floors from this many tests for each of their entries.
 LEAST_DEGREE, TESTS_PER_ENTRY = 96, 2000
+# The operations of an entry's floors, and how many that figure allows for, over all threads.
+ENTRY_COST, COST_IN_HAND = 50, 800
 ENTRIES_PER_COPY = 1 << 22
 
 
@@ -33,13 +35,18 @@ class SharedFloors:
 
     def of(self, correlations: Correlations, search: SetSearch) -> Array | None:
         """As `find_shared_floors`, if the bound pays."""
-        if search.level != 2 or not correlations.is_matrix or len(search.candidates) < 2 * LEAST_DEGREE:
+        # Fewer slots cannot have enough tests, at half a test each per entry.
+        if search.level != 2 or len(search.candidates) <= 2 * TESTS_PER_ENTRY:
             return None
         size = int(search.candidates.max()) + 1 if correlations.definite else correlations.n_variables
         if self._table is not correlations.table or size > self._size:
             degrees = np.diff(search.candidate_indptr)
             tests = (np.diff(search.indptr) * (degrees >= LEAST_DEGREE)) @ degrees**2.0 / 2
-            if tests <= TESTS_PER_ENTRY * size * size or not self._memory.fits(4 * (size + 128) ** 2):
+            # One thread finds the floors while the others wait.
+            waiting = max(self._workers.count * (ENTRY_COST + correlations.entry_cost) / COST_IN_HAND, 1)
+            if tests <= TESTS_PER_ENTRY * waiting * size * size or not self._memory.fits(
+                4 * (size + 128) ** 2 + 8 * min(ENTRIES_PER_COPY, size * size)
+            ):
                 return None
             self._found = find_shared_floors(correlations, size, self._workers)
             self._table, self._size = correlations.table, size
@@ -54,7 +61,7 @@ def find_shared_floors(correlations: Correlations, size: int, workers: Workers) 
     floors, rounds = make_floors(size, 2), 1 if correlations.definite else FACTOR_ROUNDS
     height = max(ENTRIES_PER_COPY // size, 1)
     for rows in (slice(top, min(top + height, size)) for top in range(0, size, height)):
-        floors.rest[rows, :size] = to_host(correlations.table[rows, :size])
+        floors.rest[rows, :size] = to_host(correlations.block(rows, slice(size)))
     ((_, is_safe),) = workers.run(lambda _: find_floors(floors, size, 2, rounds, 1.0), 1, 10 * size * size)
     if not (correlations.definite or is_safe):
         return None

@@ -10,6 +10,7 @@ from pc_gpu.arrays import Array
 from pc_gpu.backends.cpu import deep, float_block, frames, heavy, second_order
 from pc_gpu.backends.cpu.gathering import Screened, screened_batches
 from pc_gpu.backends.cpu.notes import BYTES_PER_NOTE, NO_NOTES, Notes
+from pc_gpu.backends.cpu.products import gram
 from pc_gpu.backends.cpu.screen import Screen
 from pc_gpu.backends.cpu.workers import INLINE_COST, Workers
 from pc_gpu.backends.device import ALL_TIE, Findings, SetSearch
@@ -23,6 +24,8 @@ DEAR_TEST = 3
 SPLIT_COST = 20 * INLINE_COST
 # Float32 pays in the deep search from this degree on. Fewer such nodes are not worth compiling it for.
 ROUGH_DEGREE, ROUGH_NODES = 48, 32
+# Reading or writing an entry of a large matrix costs this many operations. It must fit so many times, to leave room.
+UNCACHED_ENTRY, MATRIX_ROOM = 25, 2
 
 Work = Callable[[Tasks, int, int, Array], int]  # given the largest degree, the largest with floors, and the queue
 
@@ -39,6 +42,8 @@ class LevelSearch(NamedTuple):
 
     def run(self, nodes: Array) -> Findings:
         search = self.search
+        if search.level > 2 and self._gains_from_matrix(nodes):
+            return self._replace(correlations=self.correlations.formed(partial(gram, workers=self.workers))).run(nodes)
         run = self._search_pairs if search.level == 2 else self._search_deep
         if not search.collect:
             return Findings(run(nodes, NO_NOTES))
@@ -56,6 +61,14 @@ class LevelSearch(NamedTuple):
 
     def _degrees(self, nodes: Array) -> Array:
         return (self.search.candidate_indptr[1:] - self.search.candidate_indptr[:-1])[nodes]
+
+    def _gains_from_matrix(self, nodes: Array) -> bool:
+        """Blocks that overlap a lot are sooner read from the matrix, even if it is formed for this search alone."""
+        cost, entries = self.correlations.entry_cost, self.correlations.n_variables**2
+        if self.correlations.is_matrix or cost <= UNCACHED_ENTRY:
+            return False
+        saved = (self._degrees(nodes) ** 2.0).sum() * (cost - UNCACHED_ENTRY)
+        return saved > entries * (cost + UNCACHED_ENTRY) and self.memory.fits(MATRIX_ROOM * 8 * entries)
 
     def _search_pairs(self, nodes: Array, notes: Notes) -> int:
         correlations, search, screen, shared, workers, memory = self
@@ -75,7 +88,7 @@ class LevelSearch(NamedTuple):
             scratch = frames.make_scratch(degree, bounded_degree, search.level, notes.for_thread(degree), is_rough)
             return deep.search_sets(*correlations.operands, search, *tasks, scratch, queue)
 
-        if correlations.is_matrix and len(nodes) >= ROUGH_NODES:
+        if len(nodes) >= ROUGH_NODES:
             large = nodes[search.bounded[nodes] & (self._degrees(nodes) >= ROUGH_DEGREE)]
             if len(large) >= ROUGH_NODES:
                 tests = self._share_out(large, partial(work, True))
