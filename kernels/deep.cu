@@ -217,12 +217,15 @@ struct EdgeSearch {
 };
 
 // Runs the handed-back `tasks`, and then the pending slots from `first_slot` on, until each warp has spent its budget.
+// Floors say nothing of a far end that is no candidate. With `probes`, only such ends are searched, each against itself,
+// which finds the sets that leave it no variance.
 extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
     const double* values, int64 columns, int64 form, double* entries, const int64* starts, int64 first_node,
     const int64* indptr, const int* candidates, const int* __restrict__ indices, const int64* __restrict__ mirror,
     const bool* __restrict__ pending, double* limits, bool* undefined, double tie, const int64* __restrict__ offsets,
     double* best_with, int64 level, int64 width, const int64* __restrict__ tasks,
-    int64 n_tasks, int64 first_slot, int64 queue_length, int64* handed_back, uint64* counters, double* scratch) {
+    int64 n_tasks, int64 first_slot, int64 queue_length, int64* handed_back, uint64* counters, double* scratch,
+    int64 probes) {
     const Table table = {values, columns, form};
     const Blocks<double> blocks = {entries, starts, first_node, indptr, candidates};
     const int lane = lane_index();
@@ -246,15 +249,17 @@ extern "C" __global__ void __launch_bounds__(BLOCK, SEARCH_BLOCKS) search_sets(
         const int degree = blocks.degree(x), row_of_y = blocks.row_of(x, y);
         search.block = blocks.of(x), search.degree = degree;
         search.slot = slot, search.edge = edge;
+        const bool bounded = search.weights()[0] > 0;
+        if (probes && (row_of_y >= 0 || !bounded)) continue;
         const double *of_x = search.correlations_of(degree), *of_y = search.correlations_of(max(row_of_y, 0));
         EACH_CANDIDATE(k, 0) {
-            search.row(0, WITH_X)[k] = of_x[k];
-            search.row(0, WITH_Y)[k] = row_of_y >= 0 ? of_y[k] : table.entry(y, blocks.node(x, k));
+            const double with_y = row_of_y >= 0 ? of_y[k] : table.entry(y, blocks.node(x, k));
+            search.row(0, WITH_X)[k] = probes ? with_y : of_x[k];
+            search.row(0, WITH_Y)[k] = with_y;
             search.row(0, WITH_Z)[k] = 0;
             search.row(0, VARIANCE)[k] = k == row_of_y ? NOT_A_NUMBER : 1;
         }
-        const bool bounded = search.weights()[0] > 0;
-        const double c = row_of_y >= 0 ? of_x[row_of_y] : table.warp_entry(x, y);
+        const double c = probes ? 1 : row_of_y >= 0 ? of_x[row_of_y] : table.warp_entry(x, y);
         Frame frame = {{1, c, 1}, 0, 0, 0, 0, degree - (row_of_y >= 0), 0, (int)field(RANKS, 0), 0};
         const float balance = bounded ? search.find_common(frame, row_of_y) : 1;
         int depth = 0, checkpoint = search.work + WORK_PER_TASK;

@@ -61,6 +61,7 @@ def shrink_batches(monkeypatch):
     monkeypatch.setattr(search, "ROUGH_NODES", 1)
     monkeypatch.setattr(shared_floors, "LEAST_DEGREE", 4)
     monkeypatch.setattr(shared_floors, "TESTS_PER_ENTRY", 0)
+    monkeypatch.setattr(shared_floors, "SAMPLE_SIZE", 40)
     monkeypatch.setattr(workers, "BRIEF_COST", 100_000)
     monkeypatch.setattr(workers, "usable_cpus", lambda: 3)
     monkeypatch.setattr(device, "LEAST_EDGES_LISTED", 20)

@@ -141,6 +141,19 @@ def test_float32_changes_nothing_where_regulators_all_but_determine_a_target(noi
     assert_float32_changes_nothing(np.hstack([regulators, targets]), monkeypatch, knowledge=known, max_level=3)
 
 
+@pytest.mark.parametrize("level", [3, 4])
+@pytest.mark.parametrize("explained", [0.98, 1.02])
+def test_the_bound_hides_no_undefined_test_of_an_end_that_is_no_candidate(backend, level, explained):
+    """Only one set explains more of variable 1 than it has."""
+    matrix = np.eye(16)
+    matrix[0, 1], matrix[0, 2:], matrix[1, 2 : 2 + level] = 0.7, 0.05, -np.sqrt(explained / level)
+    apart = [pair for k in range(2, 16) for pair in ((1, k), (k, 1))]
+    known = pc_gpu.Knowledge(forbidden=[(1, 0), *apart])
+    given = pc_gpu.Covariance(matrix + np.triu(matrix, 1).T, 100_000)
+    result = pc_gpu.pc(given, backend=backend, max_level=level, knowledge=known)
+    assert result.skeleton[0, 1] and result.undefined_tests == (explained > 1)
+
+
 def test_every_member_of_tied_sets_is_found(backend):
     p, matrix = 12, 0.5 + 0.5 * np.eye(12)
     searcher = open_device(backend, True, Resources.unlimited())

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from pc_gpu.arrays import round_up
+from pc_gpu.backends import shared_floors
 from pc_gpu.backends.choice import open_device
 from pc_gpu.backends.cpu.floors import find_floors, make_floors
 from pc_gpu.backends.cpu.heavy import heavy_among, make_bound, prepare_bound, score_edge
@@ -18,7 +19,7 @@ from pc_gpu.backends.cuda.search import LevelSearch
 from pc_gpu.backends.device import Marginal, Resources, most_factors
 from pc_gpu.backends.gaussian import GaussianBackend
 from pc_gpu.backends.rounding import float32_error
-from pc_gpu.backends.shared_floors import find_shared_floors
+from pc_gpu.backends.shared_floors import Entries, find_shared_floors
 from pc_gpu.config import COMMON_FACTORS, DOT_ROWS, MATRIX, MOST_RIDGE_SHARE, RIDGE_SETS, SINE_ROWS
 from pc_gpu.constraints import Constraints, Permissions
 from pc_gpu.correlations import Correlations
@@ -104,6 +105,28 @@ def ridge_weights(weights, loadings, level):
     return np.linalg.solve(np.eye(len(loadings)) + weighted @ loadings.T, weighted)
 
 
+def shared_floors_of(matrix, definite=True):
+    entries = Entries(
+        np, Correlations(matrix, MATRIX, definite).block, 0.0, 1000, Workers(Progress(), 1, None).run_blas
+    )
+    return find_shared_floors(entries, len(matrix), definite)
+
+
+@pytest.mark.parametrize("sample_size", [20, 1000])
+def test_shared_floors_hold_on_every_pair(sample_size, monkeypatch):
+    monkeypatch.setattr(shared_floors, "SAMPLE_SIZE", sample_size)
+    data = factor_data(90, 500, 0, factors=4)
+    data[:, 1] = data[:, 2] + 1e-3 * data[:, 1]
+    matrix = np.corrcoef(data.T)
+    shared = shared_floors_of(matrix).astype(float)
+    (usable,), rest = shared[:, 0].nonzero(), matrix - shared[:, 1:] @ shared[:, 1:].T
+    assert len(usable) == 88 and np.median(shared[:, 0] * rest.diagonal()) < 2
+    rest[usable, usable] -= 1 / shared[usable, 0]
+    pairs = np.array(list(combinations(usable, 2)))
+    assert np.linalg.eigvalsh(rest[pairs[:, :, None], pairs[:, None, :]]).min() >= 0
+    assert shared_floors_of(matrix, definite=False) is None
+
+
 @numba.njit
 def prepare(bound, candidates):
     prepare_bound(bound, candidates)
@@ -111,7 +134,7 @@ def prepare(bound, candidates):
 
 def test_duals_are_those_of_a_ridge_regression():
     correlations, candidates = Correlations(np.corrcoef(factor_data(90, 500, 0).T), MATRIX, True), np.arange(5, 75)
-    shared = find_shared_floors(correlations, 90, Workers(Progress(), 1, None))
+    shared = shared_floors_of(correlations.table)
     bound = make_bound(shared, len(candidates))
     prepare(bound, candidates)
     expected = ridge_weights(shared[candidates, 0].astype(float), shared[candidates, 1:].T, 2)
@@ -134,7 +157,7 @@ def test_every_pair_that_separates_has_a_heavy_member(seed):
     nodes = np.column_stack([np.broadcast_to([0, degree], pairs.shape), pairs])
     precision = np.linalg.inv(matrix[nodes[:, :, None], nodes[:, None, :]])
     sizes = abs(precision[:, 0, 1]) / np.sqrt(precision[:, 0, 0] * precision[:, 1, 1])
-    shared = find_shared_floors(Correlations(matrix, MATRIX, True), degree, Workers(Progress(), 1, None))
+    shared = shared_floors_of(matrix[:degree, :degree])
     block = (matrix + np.diag(np.full(80, np.nan))).astype(np.float32)
     left = []
     for pair in sizes.argsort()[::7]:

@@ -142,6 +142,7 @@ def _row_of(table: Array, form: int, search: SetSearch, scratch: Scratch, x: int
         return scratch.ranks[place - search.candidate_indptr[x]]
     for k in range(degree + 1):
         scratch.block[degree + 1, k] = correlation(table, form, y, scratch.nodes[k])
+    scratch.block[degree + 1, degree + 1] = 1.0
     return degree + 1
 
 
@@ -278,11 +279,11 @@ def _need(numbers: Array, limit: float, error: float) -> float:
 
 
 @inline
-def _start_edge(scratch: Scratch, y: int, degree: int) -> None:
+def _start_edge(scratch: Scratch, near: int, y: int, degree: int) -> None:
     """Fill the first frame, but for what the bound adds."""
     block, rows, numbers, counters = scratch.block, scratch.rows, scratch.numbers[0], scratch.counters[0]
     for k in range(0, degree, lanes_of(rows)):
-        store(rows, WITH_X, k, load(block, degree, k))
+        store(rows, WITH_X, k, load(block, near, k))
         store(rows, WITH_Y, k, load(block, y, k))
         store(rows, WITH_Z, k, splat_for(rows, 0.0))
         store(rows, VARIANCE, k, splat_for(rows, 1.0))
@@ -290,7 +291,7 @@ def _start_edge(scratch: Scratch, y: int, degree: int) -> None:
         rows[VARIANCE, k] = math.nan
     if y < degree:
         rows[VARIANCE, y] = math.nan
-    numbers[KXX], numbers[KXY], numbers[KYY], numbers[KZZ], numbers[CLARITY] = 1.0, block[y, degree], 1.0, 0.0, 0.0
+    numbers[KXX], numbers[KXY], numbers[KYY], numbers[KZZ], numbers[CLARITY] = 1.0, block[y, near], 1.0, 0.0, 0.0
     counters[FIRST], counters[LEFT], counters[BRANCHED], counters[RANKED] = 0, degree - (y < degree), 0, 0
 
 
@@ -301,15 +302,18 @@ def _search_edge(
     search: SetSearch,
     scratch: Scratch,
     slot: int,
+    near: int,
     y: int,
     degree: int,
     n_factors: int,
     error: float,
     queue: Array,
 ) -> int:
+    """`near` and `y` are the ends' rows of the block."""
     numbers, edge, bounded = scratch.numbers, min(slot, search.mirror[slot]), n_factors > 0
     depth, tests, known_limit = np.int64(0), 0, max(search.limits[edge], 0.0)
-    _start_edge(scratch, y, degree)
+    is_definite = search.definite or (bounded and near != y)
+    _start_edge(scratch, near, y, degree)
     balance = find_common(scratch, degree, y, n_factors) if bounded else 1.0
     numbers[0, NEED] = _need(numbers[0], known_limit, error) if bounded else -1.0
     if not score_first(scratch, degree, search.level, balance):
@@ -323,7 +327,7 @@ def _search_edge(
             for held in range(depth + 1 if bounded else 0):
                 numbers[held, NEED] = _need(numbers[held], limit, error) - numbers[held, SHARED_SCORE]
         if wanted == 2:
-            tests += _test_pairs(table, form, search, scratch, slot, degree, error, bounded or search.definite)
+            tests += _test_pairs(table, form, search, scratch, slot, degree, error, is_definite)
             depth -= 1
             continue
         j = next_branch(scratch, depth, degree, wanted)
@@ -376,7 +380,13 @@ def search_sets(
                 if error > MOST_ERROR:
                     break
                 row = _row_of(table, form, search, scratch, x, y, degree)
-                tests += _search_edge(table, form, search, scratch, slot, row, degree, n_factors, error, queue)
+                # Floors say nothing of a far end that is no candidate. Its search against itself finds the sets that
+                # leave it no variance.
+                is_doubted = row > degree and n_factors > 0 and not (search.definite or search.collect)
+                for near in range(degree + is_doubted, degree - 1, -1):
+                    tests += _search_edge(
+                        table, form, search, scratch, slot, near, row, degree, n_factors, error, queue
+                    )
                 if search.collect:
                     list_notes(scratch.notes, search, slot, candidates)
                 search.pending[slot] = stopped(queue) != 0

@@ -8,14 +8,14 @@ import numpy as np
 from pc_gpu.arrays import Array
 from pc_gpu.backends.base import Tally
 from pc_gpu.backends.cpu import blas, first_order, subsets, tally
-from pc_gpu.backends.cpu.products import TILE, gram, quantise
+from pc_gpu.backends.cpu.products import SCALE, TILE, gram, quantise
 from pc_gpu.backends.cpu.rows import centre_rows
 from pc_gpu.backends.cpu.screen import STRONG, Screen, build_screen
 from pc_gpu.backends.cpu.search import LevelSearch
 from pc_gpu.backends.cpu.simd import FLOATS, SHORTS
 from pc_gpu.backends.cpu.workers import Workers
 from pc_gpu.backends.device import Findings, Marginal, Resources, SetSearch
-from pc_gpu.backends.shared_floors import SharedFloors
+from pc_gpu.backends.shared_floors import Entries, SharedFloors
 from pc_gpu.correlations import Correlations
 from pc_gpu.graph.neighbours import Neighbours
 from pc_gpu.standardising import CACHED_ENTRIES
@@ -29,14 +29,14 @@ class CpuDevice:
         self.resources, self.memory = resources, resources.memory
         self._workers = Workers(resources.progress, resources.threads, resources.turn)
         self._last: tuple[Marginal, Screen] | None = None
-        self._floors = SharedFloors(self._workers, self.memory)
+        self._floors = SharedFloors()
 
     def activated(self) -> AbstractContextManager[None]:
         return blas.single_threaded()
 
     def release(self) -> None:
         self._workers.close()
-        self._floors.forget()
+        self._floors = SharedFloors()
         self._last = None
 
     def table_bytes(self, n_variables: int, n_regulators: int) -> float:
@@ -106,9 +106,16 @@ class CpuDevice:
     def has_single(self, marginal: Marginal, x: Array, y: Array) -> Array:
         return self._search_singles(marginal, x, y, marginal.tau1, False) < np.inf
 
+    def _entries(self, correlations: Correlations, screen: Screen | None, size: int) -> Entries:
+        if screen is None or size > screen.permissions.n_regulators:
+            # A product wants many rows at a time.
+            return Entries(np, correlations.block, 0.0, max(CACHED_ENTRIES, FLOATS * size), self._workers.run_blas)
+        values, step = screen.values, np.float32(1 / SCALE)
+        return Entries(np, lambda *spans: values[spans] * step, screen.error, CACHED_ENTRIES, self._workers.run_blas)
+
     def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> Findings:
         screen = self._last[1] if self._last and self._last[0].correlations is correlations else None
-        shared = self._floors.of(correlations, search)
+        shared = self._floors.of(correlations, search, lambda size: self._entries(correlations, screen, size))
         return LevelSearch(correlations, search, screen, shared, self._workers, self.memory).run(nodes)
 
     def tally_subsets(self, correlations: Correlations, pools: Array, tasks: Array, sizes: Array) -> Tally:

@@ -1,17 +1,17 @@
 """Launches the CUDA kernels."""
 
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pc_gpu.arrays import Array, DeviceArray, offsets_of
 from pc_gpu.backends.base import Tally
-from pc_gpu.backends.cpu.workers import Workers
 from pc_gpu.backends.cuda.pacing import Pacing
 from pc_gpu.backends.cuda.runtime import Gpu
 from pc_gpu.backends.cuda.search import BYTES_PER_SLOT, LevelSearch, Resident
 from pc_gpu.backends.device import Findings, Marginal, Resources, SetSearch
-from pc_gpu.backends.shared_floors import SharedFloors
+from pc_gpu.backends.shared_floors import Entries, SharedFloors
 from pc_gpu.config import MATRIX
 from pc_gpu.constraints import Permissions
 from pc_gpu.correlations import Correlations
@@ -41,13 +41,11 @@ class CudaDevice:
         self._formed: tuple[DeviceArray, DeviceArray] | None = None  # rows, and their matrix
         self._last: Survey | None = None
         self._resident: Resident = []
-        self._workers = Workers(resources.progress, 1, None)
-        self._floors = SharedFloors(self._workers, resources.memory)
+        self._floors = SharedFloors()
 
     def release(self) -> None:
         self._formed, self._last, self._resident = None, None, []
-        self._workers.close()
-        self._floors.forget()
+        self._floors = SharedFloors()
         # Blocks that the pool keeps would count against the limit, and the next tile may have another shape.
         with self.activated():
             if (pool := self.xp.get_default_memory_pool()).total_bytes() > self.memory.total / 2:
@@ -167,11 +165,19 @@ class CudaDevice:
         survey = self._survey(marginal)
         return self._for_pairs("has_single", survey.operands + survey.strong, marginal, x, y, marginal.tau1, bool)
 
+    def _entries(self, correlations: Correlations) -> Entries:
+        def loop(work: Callable[[Iterator[int]], None], n_tasks: int, cost: float) -> None:
+            for batch in self._pacing.batches(n_tasks, cost / n_tasks * correlations.entry_cost):
+                work(iter(range(n_tasks)[batch]))
+
+        return Entries(self.xp, correlations.block, 0.0, self._pacing.scratch_doubles // 4, loop)
+
     def search_sets(self, correlations: Correlations, search: SetSearch, nodes: Array) -> Findings:
         if self._resident and not any(array is search.indices for array, _ in self._resident):
             self._resident = []
         table = self._table(correlations)
-        shared = self._floors.of(Correlations(table[0], table[2], correlations.definite), search)
+        held = Correlations(table[0], table[2], correlations.definite)
+        shared = self._floors.of(held, search, lambda _: self._entries(held))
         return LevelSearch(self._pacing, table, search, nodes, self._resident, shared).run()
 
     def tally_subsets(self, correlations: Correlations, pools: Array, tasks: Array, sizes: Array) -> Tally:

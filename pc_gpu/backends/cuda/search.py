@@ -151,11 +151,17 @@ class LevelSearch:
                 self._gpu.launch("find_floors", grid, *blocks, some, len(some), level, each, scratch)
 
     def _search_deep(self, blocks: tuple[Any, ...], run: slice, slots: range) -> None:
+        search = self._search
+        self._find_floors(blocks, run)
+        if not (search.definite or search.collect or search.candidates is search.indices):
+            self._run_queue(blocks, slots, probes=True)
+        self._run_queue(blocks, slots, probes=False)
+
+    def _run_queue(self, blocks: tuple[Any, ...], slots: range, probes: bool) -> None:
         gpu, xp, shape, level = self._gpu, self._xp, self._gpu.shape, self._search.level
         width, warps = round_up(self._max_degree, 4), shape.block // shape.warp
         per_block = warps * level * (FRAME_ROWS * width + shape.frame_doubles)
         grid = self._pacing.fitting(gpu.multiprocessors * shape.search_blocks, per_block)
-        self._find_floors(blocks, run)
         operands = *self._table, *blocks, *self._answers, level, width
         scratch, first_slot = xp.empty(grid * per_block), slots.start
         tasks: DeviceArray = ()
@@ -171,12 +177,12 @@ class LevelSearch:
                 handed_back,
                 counters,
             )
-            gpu.launch("search_sets", grid, *operands, *queue, scratch)
+            gpu.launch("search_sets", grid, *operands, *queue, scratch, int(probes))
             claimed, n_handed_back, n_tests = counters.get().tolist()
             first_slot, self._tests = min(first_slot + max(claimed - n_tasks, 0), slots.stop), self._tests + n_tests
             fresh = handed_back[:n_handed_back]
             tasks = xp.concatenate([fresh, tasks[claimed:]]) if claimed < n_tasks else fresh
-            self._pulse(first_slot, tasks)
+            self._pulse(slots.start if probes else first_slot, () if probes else tasks)
 
     def _findings(self) -> Findings:
         xp, n_slots = self._xp, int(self._search.indptr[-1])
