@@ -21,6 +21,7 @@ SIZING: tuple[tuple[int, int, dict[str, Any]], ...] = (
     (100, 20_000, {}),
     (100, 20_000, {"memory_limit": "500MB"}),
     (100, 60_000, {"memory_limit": "4GB"}),
+    (500, 10_000, {}),
     *((samples, 500, {}) for samples in (100, 1000, 10_000)),
     *((10_000, 500, {"max_level": level}) for level in (1, 2, 3, 4)),
 )

@@ -10,10 +10,9 @@ from pc_gpu.arrays import round_up
 from pc_gpu.backends import shared_floors
 from pc_gpu.backends.choice import open_device
 from pc_gpu.backends.cpu.floors import find_floors, make_floors
-from pc_gpu.backends.cpu.heavy import heavy_among, make_bound, prepare_bound, score_edge
+from pc_gpu.backends.cpu.heavy import list_heavy, make_bound, prepare_bound
 from pc_gpu.backends.cpu.products import SCALE, quantise
 from pc_gpu.backends.cpu.rows import copy_columns
-from pc_gpu.backends.cpu.simd import FLOATS
 from pc_gpu.backends.cpu.workers import Workers
 from pc_gpu.backends.cuda.search import LevelSearch
 from pc_gpu.backends.device import Marginal, Resources, most_factors
@@ -144,8 +143,7 @@ def test_duals_are_those_of_a_ridge_regression():
 @numba.njit
 def heavy_candidates(bound, block, candidates, limit):
     prepare_bound(bound, candidates)
-    cut, _ = score_edge(bound, block, len(candidates), 0, limit, 1e-4)
-    return np.array([heavy_among(bound, k & -FLOATS, cut) >> k % FLOATS & 1 for k in range(len(candidates))])
+    return bound.listed[: list_heavy(bound, block, len(candidates), 0, limit, 1e-4)]
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -161,9 +159,9 @@ def test_every_pair_that_separates_has_a_heavy_member(seed):
     block = (matrix + np.diag(np.full(80, np.nan))).astype(np.float32)
     left = []
     for pair in sizes.argsort()[::7]:
-        is_heavy = heavy_candidates(make_bound(shared, degree), block, np.arange(degree), sizes[pair])
-        assert is_heavy[pairs[pair]].any()
-        left.append(is_heavy.sum())
+        heavy = heavy_candidates(make_bound(shared, degree), block, np.arange(degree), sizes[pair])
+        assert np.isin(pairs[pair], heavy).any()
+        left.append(len(heavy))
     assert left[0] < degree / 4
 
 

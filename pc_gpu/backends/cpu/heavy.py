@@ -11,7 +11,8 @@ from pc_gpu.backends.cpu.bound import score_first
 from pc_gpu.backends.cpu.common_factor import find_common, find_duals
 from pc_gpu.backends.cpu.frames import FIRST, KXY, LEFT, NEED, NUMBERS, ROWS, SCORE, VARIANCE, WITH_X, WITH_Y
 from pc_gpu.backends.cpu.simd import FLOATS, bits, count_bits, load, splat_for, store, where
-from pc_gpu.backends.cpu.strips import strip_matrices
+from pc_gpu.backends.cpu.strips import STRIP, strip_matrices
+from pc_gpu.backends.cpu.words import append_word, list_columns
 from pc_gpu.config import LEAST_DEVIATION, SCORE_ROOM, SHARED_FACTORS, USABLE_FLOOR
 from pc_gpu.jit import helper, inline
 
@@ -28,12 +29,14 @@ class Bound(NamedTuple):
     rows: Array
     numbers: Array
     counters: Array
+    words: Array
+    listed: Array  # the heavy candidates, and then a STRIP of any others
 
 
 def make_bound(shared: Array, max_degree: int) -> Bound:
     matrices = strip_matrices((1, SHARED_FACTORS, SHARED_FACTORS, 2 + SHARED_FACTORS, ROWS), max_degree + 1, np.float32)
-    frame = np.empty((1, NUMBERS)), np.zeros((1, 5), np.int64)
-    return Bound._make((shared, shared_floors.LEAST_DEGREE, *matrices, *frame))
+    frame, lists = (np.empty((1, NUMBERS)), np.zeros((1, 5), np.int64)), np.zeros((2, max_degree + STRIP), np.int64)
+    return Bound._make((shared, shared_floors.LEAST_DEGREE, *matrices, *frame, *lists))
 
 
 @inline
@@ -48,8 +51,8 @@ def prepare_bound(bound: Bound, candidates: Array) -> None:
 
 
 @helper
-def score_edge(bound: Bound, block: Array, degree: int, y: int, limit: float, error: float) -> tuple[float, int]:
-    """The score from which a candidate is heavy, and how many are. Entries of the block are off by up to `error`."""
+def list_heavy(bound: Bound, block: Array, degree: int, y: int, limit: float, error: float) -> int:
+    """Returns how many candidates are heavy. Entries of the block are off by up to `error`."""
     rows, c = bound.rows, block[y, degree]
     for k in range(0, degree, FLOATS):
         a, b = load(block, degree, k), load(block, y, k)
@@ -64,14 +67,11 @@ def score_edge(bound: Bound, block: Array, degree: int, y: int, limit: float, er
     score_first(bound, degree, np.int64(2), balance)
     # A root is off by the errors of the ends, and of at most the whole common factor, over the root of its floor.
     slack = ((balance + 1 / balance) / 2 * error + 3e-6) ** 2 / USABLE_FLOOR
-    cut, count = (bound.numbers[0, NEED] / 2 - (1 + 2 / SCORE_ROOM) * slack) / (1 + SCORE_ROOM), 0
+    cut, n_words, count = (bound.numbers[0, NEED] / 2 - (1 + 2 / SCORE_ROOM) * slack) / (1 + SCORE_ROOM), 0, 0
     for k in range(0, degree, FLOATS):
-        count += count_bits(heavy_among(bound, k, cut))
-    return cut, count
-
-
-@inline
-def heavy_among(bound: Bound, k: int, cut: float) -> int:
-    """A bit for each heavy candidate from k on. So is any whose score or cut is NaN."""
-    is_light = (load(bound.rows, SCORE, k) * 1.0001 <= cut - 1e-9) & (load(bound.weights, 0, k) > 0.0)
-    return bits(load(bound.rows, VARIANCE, k) > 0.0) & ~bits(is_light)
+        # A candidate whose score or cut is NaN is heavy.
+        is_light = (load(rows, SCORE, k) * 1.0001 <= cut - 1e-9) & (load(bound.weights, 0, k) > 0.0)
+        heavy = bits(load(rows, VARIANCE, k) > 0.0) & ~bits(is_light)
+        n_words, count = append_word(bound.words, n_words, k << 32 | heavy), count + count_bits(heavy)
+    list_columns(bound.words, count, bound.listed)
+    return count

@@ -12,11 +12,12 @@ import numpy as np
 from pc_gpu.arrays import Array
 from pc_gpu.backends.cpu.entries import correlation
 from pc_gpu.backends.cpu.float_block import FAR_END, OWN, SLOPE_X, SLOPE_Y, Scratch, fill_float_block
-from pc_gpu.backends.cpu.heavy import Bound, heavy_among, prepare_bound, score_edge
+from pc_gpu.backends.cpu.heavy import Bound, list_heavy, prepare_bound
 from pc_gpu.backends.cpu.notes import list_notes, note
 from pc_gpu.backends.cpu.simd import (
     FLOATS,
     bits,
+    count_bits,
     lane,
     lane_numbers,
     largest,
@@ -29,6 +30,7 @@ from pc_gpu.backends.cpu.simd import (
     store,
     where,
 )
+from pc_gpu.backends.cpu.strips import STRIP
 from pc_gpu.backends.cpu.workers import claim, stopped
 from pc_gpu.backends.device import ALL_TIE, SetSearch
 from pc_gpu.config import FAVOURITES, LEAST_DEVIATION, MIN_VARIANCE
@@ -147,31 +149,47 @@ def _set_quick_bound(block: Array, degree: int, y: int, balance: float, tau: flo
 
 
 @inline
-def _quick_gap(block: Array, j: int, k: int, s: Any, t: Any, rest: Any) -> Any:
-    """F / start + shift for j and the candidates from k on, whose `rest` is 1 + shift - own."""
-    spare, r, place = block.shape[1], load(block, j, k), np.uint64(j)
-    slopes = block[spare + SLOPE_X][place] * s + (block[spare + SLOPE_Y][place] * t - r)
-    return r * slopes + rest - block[spare + OWN][place]
+def _quick_terms(block: Array, j: int) -> tuple:
+    spare, place = block.shape[1], np.uint64(j)
+    return j, block[spare + SLOPE_X][place], block[spare + SLOPE_Y][place], block[spare + OWN][place]
+
+
+@inline
+def _quick_columns(block: Array, degree: int, y: int, k: int, shift: float) -> tuple:
+    return k, load(block, degree, k), load(block, y, k), 1 + shift - load(block, block.shape[1] + OWN, k)
+
+
+@inline
+def _least_gap(block: Array, terms: tuple, columns: tuple, least: Any) -> Any:
+    """Lower `least` to |F / start + shift|, for one candidate with a vector of others."""
+    (j, slope_x, slope_y, own), (k, s, t, rest) = terms, columns
+    r = load(block, j, k)
+    return least_size(r * (slope_x * s + (slope_y * t - r)) + rest - own, least)
 
 
 @inline
 def _open_columns(block: Array, degree: int, y: int, k: int, shift: float, width: float) -> int:
-    """A bit for each candidate from k on that, with an earlier one, brings |F / start + shift| within the width."""
-    s, t, rest = load(block, degree, k), load(block, y, k), 1 + shift - load(block, block.shape[1] + OWN, k)
-    least = splat(np.float32(math.inf))
+    """A bit for each candidate from k on that, with an earlier one, brings the gap within the width."""
+    columns, least = _quick_columns(block, degree, y, k, shift), splat(np.float32(math.inf))
     for j in range(min(k + FLOATS, degree) - 1):
-        least = least_size(_quick_gap(block, j, k, s, t, rest), least)
+        least = _least_gap(block, _quick_terms(block, j), columns, least)
     return bits(least <= width)
 
 
 @inline
-def _is_open_row(block: Array, degree: int, y: int, j: int, shift: float, width: float) -> bool:
-    """Whether any candidate does so with j."""
-    least = splat(np.float32(math.inf))
+def _open_rows(block: Array, degree: int, y: int, rows: Array, shift: float, width: float) -> int:
+    """A bit for each of the first STRIP `rows` that does so with any other. Their cache misses overlap."""
+    t0, t1 = _quick_terms(block, rows[0]), _quick_terms(block, rows[1])
+    t2, t3 = _quick_terms(block, rows[2]), _quick_terms(block, rows[3])
+    u0 = u1 = u2 = u3 = splat(np.float32(math.inf))
     for k in range(0, degree, FLOATS):
-        rest = 1 + shift - load(block, block.shape[1] + OWN, k)
-        least = least_size(_quick_gap(block, j, k, load(block, degree, k), load(block, y, k), rest), least)
-    return bits(least <= width) != 0
+        columns = _quick_columns(block, degree, y, k, shift)
+        u0, u1 = _least_gap(block, t0, columns, u0), _least_gap(block, t1, columns, u1)
+        u2, u3 = _least_gap(block, t2, columns, u2), _least_gap(block, t3, columns, u3)
+    found = 0
+    for i, least in enumerate((u0, u1, u2, u3)):
+        found |= (bits(least <= width) != 0) << i
+    return found
 
 
 @helper
@@ -233,15 +251,18 @@ def _search_edge(
     reach, scale, reached = (balance + 1 / balance) / 2, _set_quick_bound(block, degree, y, balance, tau), 0
     shift, slack = tau * reach * scale, (scratch.error + QUICK_ERROR) * (1 + tau * reach)
     if bound is not None and degree >= bound.least_degree:
-        cut, heavy = score_edge(bound, block, degree, y, max(search.limits[edge], 0.0), scratch.screened.error)
-        if HEAVY_COST * heavy < degree:
-            for k in range(0, degree, FLOATS):
-                rows = heavy_among(bound, k, cut)
-                while rows and search.limits[edge] >= 0:
-                    j, rows, tests = k + lowest_bit(rows), rows & (rows - 1), tests + others - 1
-                    width = (search.limits[edge] * reach + slack) * abs(scale)
-                    if not search.definite or _is_open_row(block, degree, y, j, shift, width):
-                        _search_row(table, form, search, scratch, slot, degree, y, j, degree)
+        count = list_heavy(bound, block, degree, y, max(search.limits[edge], 0.0), scratch.screened.error)
+        if HEAVY_COST * count < degree:
+            for first in range(0, count, STRIP):
+                limit, listed, rows = search.limits[edge], bound.listed[first:], (1 << min(count - first, STRIP)) - 1
+                if limit < 0:
+                    break
+                tests += count_bits(rows) * (others - 1)
+                if search.definite:
+                    rows &= _open_rows(block, degree, y, listed, shift, (limit * reach + slack) * abs(scale))
+                while rows:
+                    j, rows = listed[lowest_bit(rows)], rows & (rows - 1)
+                    _search_row(table, form, search, scratch, slot, degree, y, j, degree)
             return tests
     for k in range(0, degree, FLOATS):
         limit = search.limits[edge]
