@@ -1,6 +1,6 @@
 """A short run through every CUDA kernel, for a sanitizer to watch.
 
-With the argument "emulated" it runs on the host, and with "brief" it stops after the first two searches.
+With the argument "emulated" it runs on the host, and with "brief" it stops after a tiled search and level 2's bound.
 """
 
 import sys
@@ -14,6 +14,7 @@ from pc_gpu.backends.plan import Plan
 from tests.conftest import restless_gpu
 from tests.emulation.fake_cupy import SANITIZERS, TINY, emulated_gpu
 from tests.problems import factor_data
+from tests.test_exactness import assert_sharp, noisy_copies
 
 if __name__ == "__main__":
     emulated = sys.argv[1:] == ["emulated"]
@@ -25,8 +26,8 @@ if __name__ == "__main__":
     runtime.open_gpu = lambda number: gpu
     with mock.patch.object(problem, "plan_memory", return_value=Plan(keeps_matrix=False, tile=24)):
         pc_gpu.pc(factor_data(*(25, 300) if emulated else (48, 1000), seed=2, factors=3), backend="cuda")
-    with mock.patch.multiple(shared_floors, LEAST_DEGREE=8, TESTS_PER_ENTRY=0):
-        pc_gpu.pc(factor_data(24 if emulated else 70, 2000, seed=3, factors=2), backend="cuda", max_level=2)
+    with mock.patch.multiple(shared_floors, LEAST_DEGREE=8, TESTS_PER_ENTRY=0, SAMPLE_SIZE=40):
+        assert_sharp(noisy_copies(1, 70), 3, 2, "cuda")
     if sys.argv[1:] == ["brief"]:
         sys.exit()
     for data in factor_data(15 if emulated else 45, 800, seed=0, factors=3), factor_data(177, 12, seed=1):
