@@ -104,7 +104,7 @@ def _largest_left(entries: Entries, loadings: Array, scales: Array, wants_second
     """Of each row of what the factors leave, off the diagonal and on the scale of correlations."""
     xp, size = entries.xp, len(scales)
     found, steps = np.zeros((2, size)), _steps(entries, size, size)
-    dtype = entries.block(slice(0), slice(0)).dtype
+    dtype = entries.block(slice(1), slice(1)).dtype
     factors, across = xp.asarray(loadings.astype(dtype)), xp.asarray(scales.astype(dtype))
 
     def work(tasks: Iterator[int]) -> None:
