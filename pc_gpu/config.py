@@ -36,7 +36,7 @@ FAVOURITES = 3
 FACTORS_PER_MEMBER, POWER_STEPS, FACTOR_SHARE = 4, 3, 0.5
 # Rounds end once every floor is this share of what the factors leave. Below the least, rounding could matter.
 FACTOR_ROUNDS, GOOD_FLOOR, LEAST_FLOOR = 4, 0.2, 1e-4
-# Level 2 keeps the loadings of its first round. A candidate with a lower floor is always heavy, which limits rounding.
+# Level 2 keeps the loadings of so many factors. A candidate with a lower floor is always heavy, which limits rounding.
 SHARED_FACTORS, USABLE_FLOOR = 2 * FACTORS_PER_MEMBER, 0.01
 # An edge's common factor mixes so many leading factors. Its regression weighs the candidates as so many sets would,
 # each by no more than the share. Leaving the far end out divides by no less than the last. Any values are valid.

@@ -132,8 +132,7 @@ def prepare(bound, candidates):
 
 
 def test_duals_are_those_of_a_ridge_regression():
-    correlations, candidates = Correlations(np.corrcoef(factor_data(90, 500, 0).T), MATRIX, True), np.arange(5, 75)
-    shared = shared_floors_of(correlations.table)
+    shared, candidates = shared_floors_of(np.corrcoef(factor_data(90, 500, 0).T)), np.arange(5, 75)
     bound = make_bound(shared, len(candidates))
     prepare(bound, candidates)
     expected = ridge_weights(shared[candidates, 0].astype(float), shared[candidates, 1:].T, 2)

@@ -82,13 +82,14 @@ def _steps(entries: Entries, count: int, size: int) -> list[slice]:
 
 def _find_loadings(entries: Entries, size: int, rounds: int) -> Array:
     """In float32. Any are valid that leave each variable some variance."""
-    sample = np.arange(size) if size <= SAMPLE_SIZE else np.arange(SAMPLE_SIZE) * size // SAMPLE_SIZE
-    floors, steps = make_floors(len(sample), 2), _steps(entries, len(sample), size)
+    count = min(size, SAMPLE_SIZE)
+    sample = np.arange(count) * size // count
+    floors, steps = make_floors(count, 2), _steps(entries, count, size)
     for rows in steps:
-        floors.rest[rows, : len(sample)] = to_host(entries.block(sample[rows], slice(size))[:, sample])
-    n_factors, _ = find_floors(floors, len(sample), 2, rounds, 1.0)
-    loadings = np.nan_to_num(floors.loadings[:n_factors, : len(sample)])
-    if len(sample) < size:
+        floors.rest[rows, :count] = to_host(entries.block(sample[rows], slice(size))[:, sample])
+    n_factors, _ = find_floors(floors, count, 2, rounds, 1.0)
+    loadings = np.nan_to_num(floors.loadings[:n_factors, :count])
+    if count < size:
         # Each factor is estimated by a weighted sum of the sample, and all variables are projected on those sums.
         sums = loadings / np.maximum(1 - (loadings**2).sum(axis=0), LEAST_VARIANCE)
         covariances = np.zeros((n_factors, size))

@@ -51,7 +51,9 @@ def find_duals(scratch: Scratch, degree: int, n_factors: int, level: int) -> Non
                 _eliminate(work, _NORMAL + j, slope, _NORMAL + i, n_factors)
                 _eliminate(duals, j, slope, i, degree)
     for i in range(n_factors):
-        _eliminate(duals, i, 1 - 1 / work[_NORMAL + i, i], i, degree)
+        inverse = 1 / work[_NORMAL + i, i]
+        for k in range(0, degree, lanes_of(duals)):
+            store(duals, i, k, load(duals, i, k) * inverse)
 
 
 @inline

@@ -152,10 +152,7 @@ def _set_values(floors: Floors, degree: int, level: int, least: float, error: fl
 
 @kernel
 def find_floors(floors: Floors, degree: int, level: int, rounds: int, headroom: float) -> tuple[int, bool]:
-    """Returns the number of factors, and whether every floor is safe, so that none of the node's tests is undefined.
-
-    Otherwise only sets of the first row's positive floors are bounded.
-    """
+    """Returns the number of factors, and whether every floor is safe, so that none of the node's tests is undefined."""
     size, n_factors, least, error, is_safe = degree + 1, np.int64(0), 0.0, 0.0, False
     for j in range(size):
         store(floors.rest, j, size, splat(_ZERO))
